@@ -1,0 +1,3 @@
+from dshgate.gateway.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What a deployer does to a policy: pin, update, review, learn."""

@@ -1,0 +1,1 @@
+"""From a source to verified bytes in the store."""

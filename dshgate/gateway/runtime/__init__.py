@@ -1,0 +1,1 @@
+"""Running plugins: their sandboxes, and the one path that every call takes."""

@@ -1,0 +1,1 @@
+"""What the deployer vouched for, and the record of what happened."""

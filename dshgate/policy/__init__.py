@@ -1,0 +1,1 @@
+"""The policy format and its decisions. Pure: text in, values out."""

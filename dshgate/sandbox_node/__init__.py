@@ -1,0 +1,1 @@
+"""Where a plugin runs: the trusted jail, and the untrusted sidecar inside it."""

@@ -1,0 +1,57 @@
+"""Shows that a stored tree is untouched without reading it.
+
+A seal is a digest of the inode, size and change time of every file and folder. Only the kernel sets a
+change time, and it moves with every write, chmod, link and rename, and with a folder's contents. A seal
+that no longer fits proves nothing: the store then hashes the tree again.
+"""
+
+import hashlib
+import marshal
+import os
+import time
+from collections.abc import Iterable
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+
+_STAMP = attrgetter("st_ino", "st_size", "st_ctime_ns")
+_DIGEST_BYTES = 32
+_COARSEST_CLOCK_SECONDS = 3
+
+
+def _digest(root: Path, sha256: str, listing: bytes) -> bytes:
+    fd = os.open(root, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        stamps = list(map(_STAMP, map(partial(os.lstat, dir_fd=fd), listing.split(b"\0"))))
+    finally:
+        os.close(fd)
+    # Version 2 has no back-references, so equal values give equal bytes.
+    return hashlib.sha256(marshal.dumps((sha256, stamps), 2)).digest()
+
+
+def _await_tick(folder: Path) -> None:
+    """Change times are coarse: a write in the same tick as the last one would leave no trace."""
+
+    def now() -> int:
+        os.utime(folder)
+        return folder.stat().st_ctime_ns
+
+    start, deadline = now(), time.monotonic() + _COARSEST_CLOCK_SECONDS
+    while now() == start and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def make(root: Path, sha256: str, paths: Iterable[str]) -> bytes:
+    """Any change to the tree after this returns breaks the seal."""
+    listing = os.fsencode("\0".join((".", *paths)))
+    digest = _digest(root, sha256, listing)
+    _await_tick(root.parent)
+    return digest + listing
+
+
+def fits(seal: Path, root: Path, sha256: str) -> bool:
+    try:
+        data = seal.read_bytes()
+        return _digest(root, sha256, data[_DIGEST_BYTES:]) == data[:_DIGEST_BYTES]
+    except OSError:
+        return False

@@ -1,0 +1,214 @@
+"""The content-addressed store of read-only packages, from which every plugin runs.
+
+    store/<sha256>/package/   the tree
+    store/<sha256>/seal       see seal.py
+    staging/<random>/         work in progress, locked by its process and swept once that is gone
+
+An entry arrives and leaves by one rename, so it is whole or absent. A shared lock on its folder means
+"in use". The lock on `store/` orders the brief steps that add, hold and remove entries.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dshgate.gateway.errors import Refused
+from dshgate.gateway.files import locked, write_atomically
+from dshgate.gateway.packages import seal
+from dshgate.gateway.packages.names import quoted
+from dshgate.gateway.packages.tree import Tree, file_digests, tree_hash, walk
+from dshgate.gateway.state import State
+
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_TREE, _SEAL = "package", "seal"
+# In an entry that only its maker has asked for, and which its maker may therefore take back.
+_UNSHARED = "unshared"
+
+
+@dataclass
+class _Transaction:
+    added: list[Path] = field(default_factory=list)
+    held: set[str] = field(default_factory=set)
+    holds: ExitStack = field(default_factory=ExitStack)
+
+
+_transaction: ContextVar[_Transaction | None] = ContextVar("transaction", default=None)
+
+
+def _unused(folder: Path) -> bool:
+    """Whether nobody holds the folder. It stays true only under the store's lock."""
+    try:
+        fd = os.open(folder, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(fd)
+    return True
+
+
+def _delete(folder: Path) -> int:
+    """Remove a folder with read-only parts, and give the bytes that its files held."""
+    size = 0
+    for _, entry in walk(folder):
+        if entry.is_dir(follow_symlinks=False):
+            os.chmod(entry.path, 0o700)
+        else:
+            size += entry.stat(follow_symlinks=False).st_size
+    shutil.rmtree(folder)
+    return size
+
+
+class Store:
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def path(self, sha256: str) -> Path:
+        return self._entry(sha256) / _TREE
+
+    def verify(self, sha256: str) -> Path:
+        """The entry's tree, if it holds exactly the pinned bytes."""
+        root = self.path(sha256)
+        if seal.fits(root.with_name(_SEAL), root, sha256):
+            return root
+        if root.is_symlink() or not root.is_dir():
+            raise Refused(f"the pinned code {sha256[:12]} is not in the store; run `dshgate pin`")
+        fresh = None
+        with suppress(OSError):  # on a full or read-only disk, the next launch only hashes again
+            fresh = seal.make(root, sha256, (path for path, _ in walk(root)))
+        if (found := tree_hash(file_digests(root))) != sha256:
+            raise Refused(
+                f"the stored code was changed: {root} has sha256 {found}, but {sha256} is pinned; "
+                "`dshgate pin` restores it from the source"
+            )
+        if fresh:
+            with suppress(OSError):
+                write_atomically(root.with_name(_SEAL), fresh)
+        return root
+
+    def is_intact(self, sha256: str) -> bool:
+        try:
+            self.verify(sha256)
+        except (Refused, OSError):
+            return False
+        return True
+
+    @contextmanager
+    def hold(self, sha256: str) -> Iterator[None]:
+        """Nothing removes the entry meanwhile. Whether it is there at all is for `verify` to say."""
+        with ExitStack() as stack:
+            with self._locked(), suppress(FileNotFoundError):
+                stack.enter_context(locked(self._entry(sha256), shared=True))
+            yield
+
+    @contextmanager
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        """Entries first added inside are taken back on an exception, or always if `keep` is false."""
+        outer, own = _transaction.get(), _Transaction()
+        token = _transaction.set(own)
+        kept = False
+        try:
+            yield
+            kept = keep
+        finally:
+            _transaction.reset(token)
+            if kept and outer:
+                outer.added += own.added
+                outer.holds.enter_context(own.holds.pop_all())
+            own.holds.close()
+            if own.added and not kept:
+                self._remove(own.added, lambda entry: (entry / _UNSHARED).exists())
+
+    def add(self, fill: Callable[[Tree], None], expected: str | None = None) -> str:
+        """Store what `fill` writes, and give its hash. A tree that is not as `expected` is not stored."""
+        with self.scratch() as scratch:
+            draft = scratch / "entry"
+            (draft / _TREE).mkdir(0o700, parents=True)
+            fd = os.open(draft / _TREE, os.O_PATH | os.O_DIRECTORY)
+            try:
+                tree = Tree(fd)
+                fill(tree)
+                sha256 = tree.finish()
+            finally:
+                os.close(fd)
+            if expected in (None, sha256):
+                (draft / _SEAL).write_bytes(seal.make(draft / _TREE, sha256, (*tree.folders, *tree.digests)))
+                self._publish(draft, sha256)
+        return sha256
+
+    def collect(self, keep: set[str]) -> tuple[int, int]:
+        """Drop every entry that is neither kept nor held. Gives the entries and the bytes freed."""
+        return self._remove(list(self.state.folder("store").iterdir()), lambda entry: entry.name not in keep)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder on the store's file system. It also takes over what killed processes left."""
+        staging = self.state.folder("staging")
+        folder = staging / os.urandom(8).hex()
+        with ExitStack() as stack:
+            with self._locked():
+                abandoned = [other for other in staging.iterdir() if _unused(other)]
+                folder.mkdir(0o700)
+                stack.enter_context(locked(folder))
+                stack.callback(_delete, folder)
+                for other in abandoned:
+                    with suppress(FileNotFoundError):
+                        other.rename(folder / other.name)
+            for other in list(folder.iterdir()):
+                _delete(other)
+            yield folder
+
+    def _publish(self, draft: Path, sha256: str) -> None:
+        entry, transaction = self._entry(sha256), _transaction.get()
+        with self._locked():
+            if not entry.exists():
+                (draft / _UNSHARED).touch()
+                draft.rename(entry)
+                if transaction:
+                    transaction.added.append(entry)
+            else:
+                if not (transaction and entry in transaction.added):
+                    (entry / _UNSHARED).unlink(missing_ok=True)
+                if not self.is_intact(sha256):
+                    self._repair(entry, draft)
+            if transaction and sha256 not in transaction.held:
+                transaction.held.add(sha256)
+                transaction.holds.enter_context(locked(entry, shared=True))
+
+    def _repair(self, entry: Path, draft: Path) -> None:
+        """Swap the trees and keep the entry's folder, on which running gateways have their holds."""
+        for old, new in ((entry / _TREE, draft / "damaged"), (draft / _TREE, entry / _TREE)):
+            if old.is_dir() and not old.is_symlink():
+                old.chmod(0o755)  # a folder that moves has its `..` rewritten
+            with suppress(FileNotFoundError):
+                old.rename(new)
+        (entry / _TREE).chmod(0o555)
+
+    def _remove(self, entries: list[Path], unwanted: Callable[[Path], bool]) -> tuple[int, int]:
+        with self.scratch() as scratch:
+            with self._locked():
+                doomed = [
+                    entry.rename(scratch / entry.name)
+                    for entry in entries
+                    if _SHA256.fullmatch(entry.name) and unwanted(entry) and _unused(entry)
+                ]
+            return len(doomed), sum(map(_delete, doomed))
+
+    def _entry(self, sha256: str) -> Path:
+        if not _SHA256.fullmatch(sha256):
+            raise Refused(f"{quoted(sha256)} is not a sha256")
+        return self.state.root.joinpath("store", sha256)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with locked(self.state.folder("store")):
+            yield

@@ -1,0 +1,136 @@
+// Loads one policy entry's packages, and unloads them.
+import { retireAgent, startAgent } from '../agent.js'
+import { RpcError } from '../channel.js'
+import { watchDenials } from '../denials/watch.js'
+import { FiberState, pluginContext, root, tools } from '../framework.js'
+import { mendPrompts } from '../mending/prompts.js'
+import { pluginOf, requiredServices } from '../mending/plugins.js'
+import { mendRegistrations } from '../mending/tools.js'
+import { fileOf, importFile, importRow, interceptImports, readPackage } from '../modules/imports.js'
+import { messageOf } from '../notes.js'
+import { closeVerdicts } from '../requests/foreign.js'
+import { anticipate, demand, startOnDemand, whyAbsent } from '../services/demand.js'
+import { evaluateDynamic } from './dynamic.js'
+import { fibers, missingServices, observe, quiet, registeredAnything } from './observe.js'
+import { planRows, pluginRows } from './rows.js'
+import { loadSkillFiles } from './skill-files.js'
+import { given, interpolate } from './values.js'
+
+/** @typedef {import('./rows.js').Row} Row */
+/** @typedef {{row: Row, fiber: import('@deepseek-ai/cordis').Fiber, bare: boolean}} Started */
+
+const NOT_A_PLUGIN = -32001
+
+/** @type {import('../modules/imports.js').Package[]} */
+export const pinnedPackages = []
+/** @type {Started[]} */
+const started = []
+
+/**
+ * @param {Row} row
+ * @param {string} reason
+ */
+const notAPlugin = (row, reason) => new RpcError(NOT_A_PLUGIN, `${row.name} is not a dsh plugin: ${reason}`)
+
+/**
+ * @param {Row} row
+ * @param {any} error
+ */
+function failure(row, error) {
+  if (error instanceof RpcError) return error
+  if (row.code !== undefined) return new Error(String(error?.stack ?? error))
+  console.error(error)
+  return new Error(`row "${row.id}": ${messageOf(error)}`)
+}
+
+/**
+ * @param {Row} row
+ * @returns {Promise<any>} undefined for a package that has no entry point
+ */
+async function exportsOf(row) {
+  if (row.code !== undefined) return evaluateDynamic(row.code)
+  if (!row.entry || !row.bundle) return importRow(row.name, row.bundle)
+  const { manifest } = row.bundle
+  let file
+  try {
+    file = fileOf(row.bundle, '.')
+  } catch {
+    const stated = manifest.main || manifest.exports?.['.']
+    if (!stated) return undefined
+    throw new Error(`its entry point ${JSON.stringify(stated)} is missing; was the package built?`)
+  }
+  return importFile(file)
+}
+
+/** @param {Row} row */
+async function start(row) {
+  const exports = await exportsOf(row)
+  const plugin = pluginOf(exports)
+  if (!plugin) {
+    const reason = exports ? `it exports no \`apply\` function and no default plugin (only: ${Object.keys(exports).slice(0, 8).join(', ') || 'nothing'})` : 'it has no entry point'
+    if (!row.entry || !row.bundle) throw new Error(`${row.name} cannot be loaded: ${reason}`)
+    if (!await loadSkillFiles(row.bundle)) throw notAPlugin(row, reason)
+    return
+  }
+  Object.assign(plugin.inject, requiredServices(row.inject))
+  plugin.optional.forEach(demand)
+  const fiber = pluginContext.plugin(plugin, interpolate(row.config) ?? {}).ctx.fiber
+  started.push({ row, fiber, bare: plugin.bare && Boolean(row.entry) && !row.bundle?.manifest.dsh })
+}
+
+/** @param {Started} plugin */
+async function confirmActive({ row, fiber, bare }) {
+  // A library whose export is a function looks like a plugin until it has been run.
+  const library = bare && !registeredAnything(fiber)
+  await fiber.await().catch(error => {
+    throw library ? notAPlugin(row, `its default export throws "${messageOf(error)}"`) : failure(row, error)
+  })
+  if (library) throw notAPlugin(row, 'its default export is a function that registers nothing')
+}
+
+/** A row that waits is left out, as long as another one runs: it is usually the half for dsh's web page. */
+function confirmSomethingRuns() {
+  const waiting = started.filter(({ fiber }) => fiber.state === FiberState.pending)
+  const sourceRows = started.filter(({ row }) => row.bundle === started[0].row.bundle)
+  if (!waiting.length || !sourceRows.every(plugin => waiting.includes(plugin))) return
+  const reasons = waiting.map(({ row, fiber }) => `row "${row.id}" needs ${missingServices(fiber).map(whyAbsent).join(' and ')}`)
+  throw new Error(reasons.join('; '))
+}
+
+/** @param {any} request */
+export async function load({ packages, config, rows, settings, workspace, secrets, settleMs }) {
+  Object.assign(given, { workspace, settleMs: settleMs ?? 0, secrets: secrets ?? {}, settings: settings ?? {} })
+  Object.assign(process.env, secrets)
+  const sources = packages.map((/** @type {any} */ source) => (source.root ? readPackage(source.name, source.root) : source))
+  pinnedPackages.push(...sources.filter((/** @type {any} */ source) => source.root))
+  planRows(sources, config, rows ?? {})
+
+  mendRegistrations(tools)
+  mendPrompts()
+  closeVerdicts()
+  observe()
+  startOnDemand()
+  interceptImports(pinnedPackages, anticipate)
+  watchDenials()
+
+  for (const row of pluginRows) {
+    try {
+      row.disabled = Boolean(interpolate(row.disabled))
+      if (!row.disabled) await start(row)
+    } catch (error) {
+      throw failure(row, error)
+    }
+  }
+  await quiet()
+  for (const plugin of started) await confirmActive(plugin)
+  confirmSomethingRuns()
+  await startAgent(workspace)
+}
+
+/** Plugins first, newest first, while the services that their disposers use are still there. */
+export async function stop() {
+  await retireAgent()
+  const plugins = [...fibers].filter(fiber => fiber.parent === pluginContext)
+  await Promise.all(plugins.toReversed().map(fiber => fiber.dispose()))
+  await root.fiber.dispose()
+}

@@ -1,0 +1,117 @@
+// Rows: dsh's unit of configuration. Each names a module and its config; patch files add and change them.
+import path from 'node:path'
+import { readText } from '../modules/imports.js'
+import { SCOPE, shared } from '../modules/shared.js'
+import { isRecord } from '../mending/schemas.js'
+import { note } from '../notes.js'
+import { BUILTIN_ROWS, SERVICE_ROWS } from '../services/catalogue.js'
+
+/**
+ * @typedef {object} Row
+ * @property {string} id
+ * @property {string} name
+ * @property {any} [config]
+ * @property {any} [disabled]
+ * @property {any} [inject]
+ * @property {boolean} [group]
+ * @property {import('../modules/imports.js').Package} [bundle] the pinned package that brought it
+ * @property {boolean} [entry] it stands for the main export of a package with no patch file
+ * @property {string} [code] a dynamic plugin's body
+ */
+
+/** @type {Row[]} the rows that load now, in order; SERVICE_ROWS load when they are needed */
+export const pluginRows = []
+
+/** @param {unknown} id */
+const findRow = id => pluginRows.find(row => row.id === id) ?? SERVICE_ROWS.find(row => row.id === id)
+
+/** @param {string} file */
+function readPatch(file) {
+  const yaml = shared('js-yaml')
+  const expression = new yaml.Type('tag:yaml.org,2002:js', { kind: 'scalar', construct: (/** @type {string} */ __jsExpr) => ({ __jsExpr }) })
+  const items = yaml.load(readText(file), { schema: yaml.JSON_SCHEMA.extend(expression), filename: path.basename(file) }) ?? []
+  if (!Array.isArray(items) || !items.every(isRecord)) throw new Error(`${path.basename(file)} is not a list of patches`)
+  return items
+}
+
+/**
+ * @param {Row} row
+ * @param {Row['bundle']} bundle
+ */
+function insert(row, bundle) {
+  if (row.group && Array.isArray(row.config)) {
+    for (const member of row.config) insert({ disabled: row.disabled, ...member }, bundle)
+    return
+  }
+  if (typeof row.name !== 'string') throw new Error(`the patch row "${row.id}" has no \`name\``)
+  const present = SERVICE_ROWS.find(({ name }) => name === row.name) ?? pluginRows.find(({ name, entry }) => entry && name === row.name)
+  if (present) present.config = overlay(present.config, row.config)
+  else pluginRows.push({ ...row, id: row.id ?? row.name, bundle })
+}
+
+/**
+ * @param {any} patch
+ * @param {Row['bundle']} bundle
+ */
+function applyPatch({ insert: rows, id, name: _, ...changes }, bundle) {
+  if (rows) {
+    for (const row of rows) insert(row, bundle)
+    return
+  }
+  const target = findRow(id)
+  if (!target) return note(`It changes dsh's row "${id}", which has no counterpart in its sandbox.`)
+  if (target.bundle !== bundle) note(`It changes the row "${id}", which takes effect inside its own sandbox only.`)
+  Object.assign(target, changes)
+}
+
+/**
+ * @param {any} base
+ * @param {any} changes
+ */
+const overlay = (base, changes) => (isRecord(base) && isRecord(changes) ? { ...base, ...changes } : changes ?? base)
+
+/**
+ * The row for a package with no patch file. One of dsh's own gets the id and config that dsh gives it.
+ * @param {string} name
+ * @returns {Row}
+ */
+const entryRow = name => ({ id: name.replace(`${SCOPE}dsh-`, ''), ...BUILTIN_ROWS.find(row => row.name === name), name, entry: true })
+
+/**
+ * @param {(import('../modules/imports.js').Package | {builtin: string} | {code: string})[]} packages
+ * @param {unknown} config the policy's, for the first package's first row
+ * @param {Record<string, {config?: unknown, disabled?: boolean}>} overrides the policy's `rows`
+ */
+export function planRows(packages, config, overrides) {
+  /** @type {(() => void)[]} changes wait for every insertion, since `with` may bring their target */
+  const changes = []
+  /** @type {Row | undefined} */
+  let first
+  for (const source of packages) {
+    const patch = 'root' in source && source.manifest.dsh?.bundle?.patch
+    if ('code' in source) pluginRows.push({ id: 'dynamic', name: 'dynamic', code: source.code })
+    else if ('builtin' in source) insertBuiltin(SCOPE + source.builtin.replace(SCOPE, ''))
+    else if (!patch) pluginRows.push({ ...entryRow(source.name), bundle: source })
+    else {
+      for (const item of [patch].flat().flatMap(file => readPatch(path.join(source.root, file)))) {
+        if (item.insert) applyPatch(item, source)
+        else changes.push(() => applyPatch(item, source))
+      }
+    }
+    if (source === packages[0]) first = pluginRows[0]
+  }
+  for (const change of changes) change()
+  if (first) first.config = overlay(first.config, config)
+  else if (isRecord(config) && Object.keys(/** @type {object} */ (config)).length) throw new Error('`config` is set, but the package adds no row to take it')
+  for (const [id, override] of Object.entries(overrides)) {
+    const row = findRow(id)
+    if (!row) throw new Error(`\`rows\` names "${id}", but the rows are: ${[...pluginRows, ...SERVICE_ROWS].map(known => known.id).join(', ')}`)
+    row.config = overlay(row.config, override.config)
+    row.disabled = override.disabled ?? row.disabled
+  }
+}
+
+/** @param {string} name */
+function insertBuiltin(name) {
+  if (![...pluginRows, ...SERVICE_ROWS].some(row => row.name === name)) pluginRows.push(entryRow(name))
+}

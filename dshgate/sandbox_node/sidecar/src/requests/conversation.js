@@ -1,0 +1,102 @@
+// The host's conversation, told to plugins as dsh's agent loop would tell it; and what they add to the prompt.
+import { agentEvents, assembleContextFor } from '@deepseek-ai/dsh-agent'
+import { CallId, createAssistantMessage, createToolResultMessage, createUserMessage } from '@deepseek-ai/dsh-llm'
+import { agent, renewAgent } from '../agent.js'
+import { root, systemPrompt } from '../framework.js'
+import { textOf } from '../mending/content.js'
+import { frameworkSections } from '../mending/prompts.js'
+
+/** A session keeps its whole log in memory. Past this many characters, the next turn begins a new one. */
+const LARGEST_SESSION = 8 * 1024 * 1024
+const EVENT_OVERHEAD = 256
+const ON_SURFACE = { surfaceOp: 'append' }
+
+let logged = 0
+let turn = 0
+let step = 1
+/** @type {Promise<unknown>} batches are told in the order in which they came */
+let backlog = Promise.resolve()
+
+/** @param {string} text */
+const textBlocks = text => [{ type: /** @type {const} */ ('text'), text: text ?? '' }]
+/** @param {string} text */
+const userMessage = text => createUserMessage({ content: textBlocks(text), source: { kind: 'user' } })
+
+/** @type {Record<string, (event: any) => unknown>} */
+const TELL = {
+  async 'turn/start'() {
+    if (logged > LARGEST_SESSION) {
+      logged = turn = 0
+      await renewAgent()
+    }
+    step = 1
+    agent.session.append('turn/start', { turn: ++turn })
+  },
+  'user/message': ({ text }) => agent.session.append('user/message', userMessage(text), ON_SURFACE),
+  'assistant/message'({ text }) {
+    const message = createAssistantMessage({ content: textBlocks(text), source: { provider: 'host', model: 'host' } })
+    agent.session.append('assistant/message', { turn, step: step++, message }, ON_SURFACE)
+  },
+  'tool/call': ({ callId, name, arguments: args }) =>
+    agent.session.append('tool/call', { turn, step, callId, name, arguments: typeof args === 'string' ? args : JSON.stringify(args ?? {}) }),
+  'tool/result'({ callId, text, isError }) {
+    const message = createToolResultMessage({ callId: CallId(callId), content: textBlocks(text), isError: Boolean(isError) })
+    agent.session.append('tool/result', { turn, step, message }, ON_SURFACE)
+  },
+  async 'turn/end'() {
+    const stopping = agentEvents(root, agent).serial('agent/turn-stopping', { turn, signal: new AbortController().signal })
+    await stopping.catch(error => console.error(error))
+    agent.session.append('turn/end', { turn, reason: { kind: 'completed' } })
+  },
+  'agent/status'({ status }) {
+    agent.status = status
+    agentEvents(root, agent).emit('agent/status', { status })
+  },
+}
+
+/** @param {{events: any[]}} request */
+export async function publish({ events }) {
+  const told = backlog.then(async () => {
+    for (const event of events) {
+      logged += JSON.stringify(event).length + EVENT_OVERHEAD
+      if (Object.hasOwn(TELL, event.type)) await TELL[event.type](event)
+    }
+  })
+  backlog = told.catch(() => {})
+  await told
+}
+
+/** @param {AbortSignal} signal */
+async function sections(signal) {
+  const assembly = await systemPrompt.assemble(assembleContextFor(agent, signal))
+  /** @type {Record<string, unknown>} */
+  const variables = { cwd: agent.session.header.cwd, ...assembly.variables }
+  // dsh fails the whole prompt over one unknown {{name}}; here it stays as written.
+  /** @param {string} text */
+  const fill = text => text.replace(/\{\{(\w+)\}\}/g, (whole, name) => String(Object.hasOwn(variables, name) ? variables[name] ?? whole : whole))
+  return [...assembly.sections, ...assembly.contexts]
+    .filter(({ name }) => !frameworkSections.has(name))
+    .map(({ text }) => fill(textOf(text)))
+    .filter(text => text.trim())
+}
+
+/**
+ * @param {string} text
+ * @param {AbortSignal} signal
+ */
+async function appendedMessages(text, signal) {
+  const messages = text ? [userMessage(text)] : []
+  const payload = { messages: [...messages], turn: Math.max(turn, 1), step: 1, signal }
+  const decision = await agentEvents(root, agent).waterfall('agent/pre-step', payload, async () => ({ kind: 'enter', messages: payload.messages }))
+  if (decision?.kind !== 'enter') return []
+  // A listener may also have added blocks to the user's own message.
+  return decision.messages.map(message => textOf(message.content?.filter?.(block => block.type !== 'text' || block.text !== text) ?? message)).filter(Boolean)
+}
+
+/**
+ * @param {{text?: string}} request
+ * @param {AbortSignal} signal
+ */
+export async function prompt({ text = '' }, signal) {
+  return { sections: await sections(signal), messages: await appendedMessages(text, signal) }
+}

@@ -1,0 +1,91 @@
+// Starts each service when a plugin first reaches for it, so that one which needs only tools pays for no other.
+import { symbols } from '@deepseek-ai/cordis'
+import { construct, isPlugins, root } from '../framework.js'
+import { interpolate } from '../loading/values.js'
+import { shared } from '../modules/shared.js'
+import { messageOf, note } from '../notes.js'
+import { SERVICE_ROWS } from './catalogue.js'
+
+/** @typedef {import('./catalogue.js').ServiceRow} ServiceRow */
+
+const LOOKUP = /\bget\??\.?\(\s*["'`](\w+)["'`]/g
+
+/** @type {Set<ServiceRow>} */
+export const startedRows = new Set()
+/** @type {Map<string, string>} why a service failed to start */
+const failures = new Map()
+
+/**
+ * @param {string} name
+ * @returns {any} the service, if something has started it already
+ */
+export const runningService = name => root.reflect._getImpl(name)?.value
+
+/** @param {ServiceRow} row */
+function start(row) {
+  startedRows.add(row)
+  if (interpolate(row.disabled)) return
+  const exports = row.provider?.() ?? shared(row.name)
+  const plugin = exports.default ?? exports
+  const required = plugin.inject ?? []
+  for (const name of [...required, ...row.uses ?? []]) demand(name)
+  const config = interpolate(row.config) ?? {}
+  /** @param {unknown} error */
+  const failed = error => void failures.set(row.service, messageOf(error))
+  if (typeof plugin !== 'function' || row.slow || !required.every(runningService)) {
+    root.plugin(plugin, config).then(undefined, failed)
+  } else {
+    const service = construct(plugin, config)
+    if (service[symbols.init]) root.effect(() => service[symbols.init]())
+  }
+  if (row.limits) note(row.limits)
+}
+
+/** @param {string} name */
+export function demand(name) {
+  if (root.reflect._getImpl(name, false)) return
+  for (const row of SERVICE_ROWS) {
+    if (row.service !== name || startedRows.has(row)) continue
+    try {
+      start(row)
+    } catch (error) {
+      console.error(error)
+      failures.set(name, messageOf(error))
+    }
+  }
+}
+
+/**
+ * `ctx.get` cannot wait for a service that takes time to start, so those start when the code that names them loads.
+ * @param {string} source
+ */
+export function anticipate(source) {
+  for (const [, name] of source.matchAll(LOOKUP)) if (SERVICE_ROWS.some(row => row.slow && row.service === name)) demand(name)
+}
+
+/**
+ * Names a missing service, with the reason.
+ * @param {string} name
+ */
+export function whyAbsent(name) {
+  const row = SERVICE_ROWS.find(({ service }) => service === name)
+  if (failures.has(name)) return `the service "${name}", which failed to start: ${failures.get(name)}`
+  if (row) return `the service "${name}", whose row "${row.id}" is disabled or lacks a service of its own`
+  return `the service "${name}", which dshgate does not have (a package that provides it can go in \`with\`)`
+}
+
+export function startOnDemand() {
+  root.on('internal/plugin', fiber => {
+    if (fiber.uid !== null && isPlugins(fiber.ctx)) Object.keys(fiber.inject).forEach(demand)
+  })
+  root.on('internal/get', (_ctx, name, _error, next) => {
+    demand(name)
+    return next()
+  })
+  // dsh's own services look for each other too, and do without; only the tool pipeline's approval must be there.
+  const get = root.reflect.get
+  root.reflect.get = function (/** @type {string} */ name, /** @type {boolean | undefined} */ strict) {
+    if (name === 'approval' || isPlugins(this.ctx)) demand(name)
+    return get.call(this, name, strict)
+  }
+}

@@ -19,7 +19,7 @@ _PARSER = "import sys; sys.path.append(sys.argv[1]); from dshgate.gateway.packag
 
 def _parse(archive: Path, spool: Path) -> tuple[list[Member], str]:
     """Hostile bytes are parsed in a process of their own, under a memory and a time limit."""
-    command = [sys.executable, "-I", "-S", "-c", _PARSER, Path(dshgate.__file__).parents[1]]
+    command = [sys.executable, "-I", "-S", "-c", _PARSER, str(Path(dshgate.__file__).parents[1])]
     with archive.open("rb") as source, spool.open("xb") as target:
         try:
             done = subprocess.run(

@@ -6,7 +6,7 @@ It makes no file and uses no name. It starts for every archive, so it imports li
 import marshal
 import resource
 import sys
-from io import BufferedReader
+from io import BufferedReader, BufferedWriter, FileIO
 
 from dshgate.gateway.packages import limits
 from dshgate.gateway.packages.members import BadArchive, Spool
@@ -37,7 +37,7 @@ def main() -> None:
     _lower_limit(resource.RLIMIT_AS, limits.UNPACK_MEMORY_BYTES)
     _lower_limit(resource.RLIMIT_CPU, limits.UNPACK_SECONDS)
     try:
-        with open(0, "rb") as archive, open(1, "wb", buffering=limits.CHUNK_BYTES) as contents:
+        with open(0, "rb") as archive, BufferedWriter(FileIO(1, "w"), limits.CHUNK_BYTES) as contents:
             spool = Spool(contents)
             read_archive(archive, spool)
     except BadArchive as error:

@@ -62,10 +62,11 @@ def acquire(
             fetcher = Fetcher(scratch, base, remote, egress, pinned.origin if pinned else None, progress)
             stack.callback(fetcher.close)
         if fetcher and is_remote(source):
-            package, exact, found = fetcher.source(parse_remote(source))
-            _check_source(package, source, sha256, found)
+            fetched = fetcher.source(parse_remote(source))
+            package = fetched.package
+            _check_source(package, source, sha256, fetched.exact.sha256)
             if not sha256:
-                raise HashNeeded(exact, found)
+                raise HashNeeded(fetched.exact.source, fetched.exact.sha256)
         else:
             package, origin = _open_local(source, base, store, scratch, sha256)
         stored = _store(source, package, fetcher.supply if fetcher else None, store, pinned)
@@ -80,8 +81,8 @@ def acquire(
 
 def default_name(package: PinnedPackage) -> str:
     """The package's name without its scope, made fit to be a plugin's."""
-    name = re.sub(r"[^A-Za-z0-9_-]+", "-", package.name.rpartition("/")[2])
-    return name[:64].strip("-_") or "plugin"
+    name = re.sub(r"[^\w.-]+", "-", package.name.rpartition("/")[2])
+    return name[:48].strip("-.") or "plugin"
 
 
 def _builtin(source: str) -> PinnedPackage:
@@ -94,7 +95,8 @@ def _builtin(source: str) -> PinnedPackage:
 def _open_local(
     source: str, base: Path, store: Store, scratch: Path, sha256: str | None
 ) -> tuple[Package, dict[str, Any]]:
-    disk, origin = Disk(str(store.state.root)), {}
+    disk = Disk(str(store.state.root))
+    origin: dict[str, Any] = {}
     path = local_path(source, base)
     if source.startswith("profile:"):
         from dshgate.gateway.packages.profiles import open_installed

@@ -42,7 +42,7 @@ class GitHub:
         return f"github:{self.owner}/{self.repository}" + (fragment and f"#{fragment}")
 
     @property
-    def archive_url(self) -> str:
+    def url(self) -> str:
         return f"https://github.com/{self.owner}/{self.repository}/archive/{quote(self.ref or 'HEAD')}.tar.gz"
 
 

@@ -15,6 +15,7 @@ _FILES = (b"0", b"\0", b"7")
 _WITHOUT_CONTENTS = {b"1": HARD_LINK, b"2": SYMBOLIC_LINK, b"5": FOLDER}
 _PAX, _PAX_GLOBAL = b"x", b"g"
 _GNU_LONG = {b"L": b"path", b"K": b"linkpath"}
+_OVERRIDES = (b"path", b"linkpath", b"size")
 _EXTENSIONS = (_PAX, _PAX_GLOBAL, *_GNU_LONG)
 _MAX_PADDING_BYTES = 16 << 20  # far above any blocking factor
 
@@ -61,7 +62,7 @@ def _pax_records(data: bytes) -> dict[bytes, bytes]:
 def _extend(pending: dict[bytes, bytes], flag: bytes, data: bytes, spool: Spool) -> None:
     """Take in a header that describes the next member, or the whole archive."""
     records = {_GNU_LONG[flag]: data.rstrip(b"\0")} if flag in _GNU_LONG else _pax_records(data)
-    overrides = {key: records[key] for key in (b"path", b"linkpath", b"size") if key in records}
+    overrides = {key: value for key, value in records.items() if key in _OVERRIDES}
     # Readers differ on which of two names wins, and on whether a pax size applies to the next header.
     twice = overrides.keys() & pending.keys() or b"size" in pending
     if twice or (flag == _PAX_GLOBAL and (overrides or pending)):

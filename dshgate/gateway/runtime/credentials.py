@@ -1,0 +1,110 @@
+"""What a grant leaves out: well-known credentials are hidden, and a repository's .git is read-only."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from functools import cache
+
+from dshgate.gateway.runtime.paths import lineage, resolve, within
+
+# Hidden under these names in any folder that is searched. A second part is a file within the first.
+_BY_NAME: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        [".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".password-store", ".netrc", ".pgpass", ".git-credentials", ".npmrc", ".pypirc", ".vault-token", ".mozilla", ".thunderbird"],
+        (),
+    ),
+    ".dsh": (".credentials.yaml", ".credentials.yml", ".credentials.json", ".env"),
+    ".config": ("gh", "gcloud", "rclone", "git/credentials", "google-chrome", "chromium"),
+    ".cargo": ("credentials", "credentials.toml"),
+    ".local": ("share/keyrings",),
+}
+_ABSOLUTE = (
+    *(f"/etc/{name}{backup}" for name in ("shadow", "gshadow") for backup in ("", "-")),
+    *("/etc/ssh", "/etc/ssl/private", "/etc/sudoers", "/etc/sudoers.d", "/etc/security/opasswd"),
+    *("/etc/hologram", "/etc/credstore", "/etc/credstore.encrypted", "/etc/krb5.keytab"),
+)
+REPOSITORY = ".git"
+# A launch must not wait for a walk of a large tree. The grant's own top level is always searched.
+SEARCH_DEPTH = 3
+SEARCH_ENTRIES = 2000
+_KERNEL_FILESYSTEMS = frozenset(b"proc sysfs devtmpfs devpts cgroup cgroup2 debugfs tracefs bpf nsfs".split())
+
+
+def _named(folder: str, name: str) -> list[str]:
+    return [f"{folder}/{name}/{part}" for part in _BY_NAME[name]] or [f"{folder}/{name}"]
+
+
+@cache
+def _known(home: str, dsh_home: str) -> list[str]:
+    """At their real places, so that a credential folder which is a link is hidden where it lives."""
+    paths = [*_ABSOLUTE, *(path for name in _BY_NAME for path in _named(home, name))]
+    paths += [f"{dsh_home}/{part}" for part in _BY_NAME[".dsh"] if dsh_home]
+    return [resolve(path).real for path in paths]
+
+
+def _known_here() -> list[str]:
+    dsh_home = os.environ.get("DSH_HOME", "")
+    return _known(os.path.expanduser("~"), dsh_home and os.path.abspath(dsh_home))
+
+
+def _by_name_above(path: str) -> Iterator[str]:
+    for parent in lineage(path):
+        folder, _, name = parent.rpartition("/")
+        if name in _BY_NAME:
+            yield from _named(folder, name)
+
+
+def is_credential(path: str) -> bool:
+    return any(within(path, credential) for credential in (*_known_here(), *_by_name_above(path)))
+
+
+def is_in_repository(path: str) -> bool:
+    return REPOSITORY in path.split("/")
+
+
+def _search(grant: str) -> Iterator[tuple[str, str]]:
+    """The folder and name of each well-known entry near the top of the grant."""
+    for name in (REPOSITORY, *_BY_NAME):
+        if os.path.lexists(f"{grant}/{name}"):
+            yield grant, name
+    budget, folders = SEARCH_ENTRIES, deque([(grant, 1)])
+    while folders:
+        folder, depth = folders.popleft()
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if (budget := budget - 1) < 0:
+                        return
+                    if entry.name in _BY_NAME or entry.name == REPOSITORY:
+                        yield folder, entry.name
+                    elif depth < SEARCH_DEPTH and entry.name != "node_modules":
+                        folders += [(entry.path, depth + 1)] * entry.is_dir(follow_symlinks=False)
+        except OSError:
+            continue  # what the gateway cannot list, the sandbox cannot either
+
+
+def _kernel_mounts() -> Iterator[str]:
+    """A chroot beneath a grant can hold a /proc or /dev of the host's."""
+    with open("/proc/self/mounts", "rb") as table:
+        for _, point, filesystem, *_ in map(bytes.split, table):
+            if filesystem in _KERNEL_FILESYSTEMS:
+                yield os.fsdecode(point.decode("unicode_escape").encode("latin-1"))
+
+
+def carve_outs(grants: list[str]) -> tuple[set[str], set[str]]:
+    """The existing real paths beneath these grants that are to be hidden, and those to be read-only."""
+    hidden, frozen = {*_known_here(), *_kernel_mounts()}, set()
+    for grant in grants:
+        hidden.update(_by_name_above(grant))
+        for folder, name in _search(grant):
+            if name == REPOSITORY:
+                frozen.add(resolve(f"{folder}/{name}").real)
+            else:
+                hidden.update(resolve(path).real for path in _named(folder, name))
+
+    def beneath(paths: set[str]) -> set[str]:
+        return {
+            p for p in paths if p not in grants and any(within(p, g) for g in grants) and os.path.exists(p)
+        }
+
+    return beneath(hidden), beneath(frozen)

@@ -1,0 +1,42 @@
+"""Starts the launcher. Light to import, so that a command can start it before its own imports."""
+
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+
+# Where AppArmor reserves user namespaces for named programs, a root-owned copy of the interpreter goes here.
+PROFILED_INTERPRETER = f"/usr/local/libexec/dshgate/python{sys.version_info.major}.{sys.version_info.minor}"
+_BOOT = "import sys; sys.path += sys.argv[1:]; from dshgate.sandbox_node.jail.launcher import main; main()"
+
+_running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+
+def command() -> list[str]:
+    interpreter = PROFILED_INTERPRETER if os.path.exists(PROFILED_INTERPRETER) else sys.executable
+    folders = [os.path.abspath(os.path.join(__file__, "../../../.."))]
+    if (pyseccomp := importlib.util.find_spec("pyseccomp")) and pyseccomp.origin:
+        folders.append(os.path.dirname(pyseccomp.origin))
+    return [interpreter, "-S", "-P", "-X", "utf8", "-c", _BOOT, *folders]
+
+
+def launcher() -> socket.socket:
+    """The socket of this process's launcher, which is started if it is not running."""
+    global _running
+    if _running is None or _running[0].poll() is not None:
+        if _running:
+            _running[1].close()
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            process = subprocess.Popen(
+                command(),
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={"PYTHONHOME": f"{sys.base_prefix}:{sys.base_exec_prefix}"},
+                start_new_session=True,
+            )
+        _running = process, ours
+    return _running[1]

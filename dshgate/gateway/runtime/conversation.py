@@ -24,20 +24,23 @@ DELIVERY_SECONDS = 10.0
 DRAIN_SECONDS = 3.0  # what an exit waits for listeners and watchers
 
 
-def marked(plugin: Plugin, texts: Any, limit: int = BLOCK_CHARACTERS) -> list[str]:
-    """A plugin's texts as one bounded block, or none. `texts` comes from a sidecar, so may be anything.
+def quoted(plugin: str, text: str, limit: int = BLOCK_CHARACTERS) -> str:
+    """A plugin's text as one bounded, marked block.
 
     Only the marker starts at the margin. Each line of the plugin's is quoted, and every other kind of
     line break is escaped, so nothing that it writes can close the block or open another.
     """
+    lines = "> " + visible(text[:limit].replace("\r\n", "\n"), keep="\n\t").replace("\n", "\n> ")
+    marker = f"[dshgate: the quoted text is from the plugin {plugin}, not from the user or the system]"
+    return f"{marker}\n{clipped(lines, limit)}"
+
+
+def marked(plugin: Plugin, texts: Any, limit: int = BLOCK_CHARACTERS) -> list[str]:
+    """One block if the plugin may add to the prompt. `texts` comes from a sidecar, so may be anything."""
     if "prompt" not in plugin.rules.host or not isinstance(texts, list | tuple):
         return []
     text = "\n\n".join(text for text in texts if isinstance(text, str) and text.strip())
-    if not text:
-        return []
-    quoted = "> " + visible(text[:limit].replace("\r\n", "\n"), keep="\n\t").replace("\n", "\n> ")
-    marker = f"[dshgate: the quoted text is from the plugin {plugin.name}, not from the user or the system]"
-    return [f"{marker}\n{clipped(quoted, limit)}"]
+    return [quoted(plugin.name, text, limit)] if text else []
 
 
 async def drain(tasks: Iterable["asyncio.Task[Any]"]) -> None:
@@ -87,7 +90,7 @@ class Conversation:
         self._speakers = [plugin for plugin in sound if "prompt" in plugin.rules.host]
         former = self._listeners
         self._listeners = {
-            plugin: former.pop(plugin, None) or _Listener(plugin)
+            plugin: former.pop(plugin) if plugin in former else _Listener(plugin)
             for plugin in sound
             if "events" in plugin.rules.host
         }

@@ -11,7 +11,12 @@ from dshgate.gateway.runtime.supervisor import Plugin
 HOOK_SECONDS = 10.0
 MAX_CALLS = 100  # dsh calls for one call of the host's: one for each edit
 
+_MILDEST_FIRST = ("allow", "ask", "deny")
 _call_numbers = itertools.count(1)
+
+
+class NoAnswer(CallFailed):
+    """A failure in the gateway's own words. Any other may quote the plugin, and so a result that it saw."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,7 @@ class Seat:
         self.plugin = plugin
         self.seconds = min(plugin.rules.limits.timeout, HOOK_SECONDS)
         self._parked: list[str] = []
+        self._failure: GatewayError | None = None
         self.verdict = asyncio.create_task(self._judge(name, calls))
 
     @property
@@ -44,26 +50,30 @@ class Seat:
         return bool(self._parked) and self.verdict.done() and not self.plugin.running
 
     async def _judge(self, name: str, calls: list[dict[str, Any]]) -> Verdict:
+        try:
+            verdicts = [_verdict(reply) for reply in await self._park(name, calls)]
+        except GatewayError as error:
+            self._release()
+            self._failure = error.with_traceback(None)
+            return Verdict("failed", str(error))
+        return max(verdicts, key=lambda verdict: _MILDEST_FIRST.index(verdict.decision))
+
+    async def _park(self, name: str, calls: list[dict[str, Any]]) -> list[Any]:
         if len(calls) > MAX_CALLS:
-            return Verdict("failed", f"hooks can check at most {MAX_CALLS} edits in one call")
+            raise NoAnswer(f"hooks can check at most {MAX_CALLS} edits in one call")
         self._parked = [f"hook-{next(_call_numbers)}" for _ in calls]
         binding = "deny" in self.plugin.rules.hooks.may
         requests = [
             {"callId": call_id, "name": name, "arguments": arguments, "binding": binding}
             for call_id, arguments in zip(self._parked, calls, strict=True)
         ]
-        try:
-            verdicts = [_verdict(reply) for reply in await self._ask("hook/before", requests, self.seconds)]
-        except GatewayError as error:
-            self._release()
-            return Verdict("failed", str(error))
-        return max(verdicts, key=lambda verdict: ("allow", "ask", "deny").index(verdict.decision))
+        return await self._ask("hook/before", requests, self.seconds)
 
     async def finish(self, text: str, failed: bool, seconds: float = HOOK_SECONDS) -> Rewrite:
         """The result after this plugin's hooks. Raises GatewayError if it gives none."""
-        verdict = await asyncio.shield(self.verdict)
-        if verdict.decision == "failed":
-            raise CallFailed(verdict.reason)
+        await asyncio.shield(self.verdict)
+        if self._failure:
+            raise self._failure
         requests = [{"callId": call_id, "text": text, "isError": failed} for call_id in self._parked]
         replies = await self._ask("hook/after", requests, min(seconds, self.seconds))
         rewrites = [_rewrite(reply, text, self.plugin.rules.limits.result) for reply in replies]
@@ -85,7 +95,7 @@ class Seat:
     async def _ask(self, method: str, requests: list[dict[str, Any]], seconds: float) -> list[Any]:
         """One deadline covers the sandbox's start and every request."""
         if self.plugin.fault:
-            raise CallFailed(str(self.plugin.fault))
+            raise NoAnswer(str(self.plugin.fault))
         try:
             async with asyncio.timeout(seconds):
                 if len(requests) == 1:
@@ -93,23 +103,21 @@ class Seat:
                 asked = (self.plugin.request(method, request, seconds) for request in requests)
                 return list(await asyncio.gather(*asked))
         except TimeoutError:
-            raise CallFailed(f"it gave no answer within {seconds:.3g} s") from None
-        except (TypeError, OSError) as error:  # such as a value that no frame can carry
-            raise CallFailed(f"it could not be asked: {error}") from None
+            raise NoAnswer(f"it gave no answer within {seconds:.3g} s") from None
 
 
 def _verdict(reply: Any) -> Verdict:
-    if isinstance(reply, dict) and reply.get("decision") in ("allow", "deny", "ask"):
+    if isinstance(reply, dict) and reply.get("decision") in _MILDEST_FIRST:
         reason = reply.get("reason")
         return Verdict(reply["decision"], reason if isinstance(reason, str) else "")
-    raise CallFailed("its answer is not a verdict")
+    raise NoAnswer("its answer is not a verdict")
 
 
 def _rewrite(reply: Any, original: str, limit: int) -> Rewrite:
     fields = reply if isinstance(reply, dict) else {}
     text, failed = fields.get("text"), fields.get("isError")
     if not isinstance(text, str) or not isinstance(failed, bool):
-        raise CallFailed("its answer is not a result")
+        raise NoAnswer("its answer is not a result")
     if text != original and len(text.encode()) > max(limit, len(original.encode())):
-        raise CallFailed(f"its rewrite is larger than its `limits.result` of {limit} bytes")
+        raise NoAnswer(f"its rewrite is larger than its `limits.result` of {limit} bytes")
     return Rewrite(text, failed, fields.get("contexts"))

@@ -15,7 +15,7 @@ from typing import Any
 from dshgate.gateway.errors import GatewayError, Refused
 from dshgate.gateway.runtime.approvals import Approvals
 from dshgate.gateway.runtime.conversation import BLOCK_CHARACTERS, drain, marked
-from dshgate.gateway.runtime.hook_seat import Rewrite, Seat, Verdict
+from dshgate.gateway.runtime.hook_seat import NoAnswer, Rewrite, Seat, Verdict
 from dshgate.gateway.runtime.messages import Caller, Question
 from dshgate.gateway.runtime.supervisor import Plugin
 from dshgate.gateway.runtime.translation import Folders, dsh_calls, result_text, result_value, spellings
@@ -224,8 +224,7 @@ class Review:
                 rewrite = await seat.finish(outcome.text, outcome.failed, max(deadline - loop.time(), 0))
             except GatewayError as error:
                 self._record(plugin, "withheld")
-                cause = f"the plugin {plugin.name} could not check it: {_words(str(error))}"
-                return Outcome(f"The call ran, but its result is withheld, because {cause}", True)
+                return Outcome(_withheld(plugin, error), True)
             finally:
                 seat.leave()
             outcome = self._apply(plugin, rewrite, outcome)
@@ -278,6 +277,11 @@ def _refusal(plugin: Plugin, verdict: Verdict) -> str | None:
     if verdict.decision == "ask" and plugin.rules.on_ask == "deny":
         return f"the plugin {name} asks for approval, which its `on_ask: deny` refuses: {reason}"
     return None
+
+
+def _withheld(plugin: Plugin, error: GatewayError) -> str:
+    cause = _words(str(error)) if isinstance(error, NoAnswer) else f"see `dshgate logs {plugin.name}`"
+    return f"The call ran, but its result is withheld: the plugin {plugin.name} could not check it ({cause})."
 
 
 def _words(reason: str) -> str:

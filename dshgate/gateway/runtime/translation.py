@@ -19,6 +19,9 @@ DSH_NAMES = {
     "files_ls": "glob",
 }
 _HOLOGRAM_NAMES = {dsh: hologram for hologram, dsh in DSH_NAMES.items()}
+# A terminal runs commands too, so it must not be a way around a guard of `bash`. The argument that holds one:
+_TERMINAL_COMMANDS = {"terminal_create": "command", "terminal_write": "input"}
+DSH_NAMES |= dict.fromkeys(_TERMINAL_COMMANDS, "bash")
 _HOLOGRAM_PREFIX = "dsh_"
 
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h)")
@@ -45,9 +48,8 @@ class Folders:
 
 def spellings(name: str, own_name: str = "") -> set[str]:
     """Each name by which `hooks.tools` may mean this tool. A plugin's tool has an unprefixed `own_name`."""
-    plain = own_name or name
-    names = {name, plain, _HOLOGRAM_NAMES.get(plain, plain)}
-    return names | {_HOLOGRAM_PREFIX + name if own_name else DSH_NAMES.get(name, name)}
+    dsh = own_name or DSH_NAMES.get(name, name)
+    return {name, dsh, _HOLOGRAM_NAMES.get(dsh, dsh), _HOLOGRAM_PREFIX + name if own_name else name}
 
 
 def dsh_calls(name: str, arguments: Mapping[str, Any], folders: Folders) -> tuple[str, list[dict[str, Any]]]:
@@ -56,6 +58,10 @@ def dsh_calls(name: str, arguments: Mapping[str, Any], folders: Folders) -> tupl
         return name, [dict(arguments)]
     if name == "cmd_run":
         return "bash", [_command(arguments, folders)]
+    if name in _TERMINAL_COMMANDS:
+        return "bash", [
+            {"command": _text(arguments, _TERMINAL_COMMANDS[name]), "description": "Use a terminal"}
+        ]
     path = _absolute(folders.files, _text(arguments, "path"))
     calls: list[dict[str, Any]]
     if name == "files_read":

@@ -15,7 +15,7 @@ from dshgate.gateway.runtime.messages import Caller, Question
 from dshgate.gateway.runtime.vault import mask
 from dshgate.gateway.state import State
 from dshgate.gateway.text import clipped, visible
-from dshgate.gateway.trust.answers import Answers, drop_older, subject_of
+from dshgate.gateway.trust.answers import ID_DIGITS, Answers, drop_older, subject_of
 from dshgate.gateway.trust.audit import Audit
 
 ANSWER_LIFETIME = 30 * 60.0  # seconds
@@ -44,7 +44,7 @@ class WaitingCall:
 
     @property
     def id(self) -> str:
-        return self.subject[:16]
+        return self.subject[:ID_DIGITS]
 
 
 class Approvals:

@@ -18,6 +18,8 @@ from dshgate.gateway.files import write_atomically
 from dshgate.gateway.state import State
 from dshgate.gateway.trust.signatures import Signer, is_signed, signed, trusted_keys
 
+ID_DIGITS = 20  # of a subject, in an id: too many to find two things that share one
+
 
 def subject_of(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

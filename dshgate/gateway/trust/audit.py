@@ -13,9 +13,10 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+from dshgate.gateway.errors import Refused
 from dshgate.gateway.files import locked, write_atomically
 from dshgate.gateway.state import State
-from dshgate.gateway.trust.audit_chain import encode_fields, parse_line
+from dshgate.gateway.trust.audit_chain import Chain, encode_fields, parse_line
 from dshgate.gateway.trust.audit_files import LOG_NAME, Appender, Reader
 from dshgate.gateway.trust.audit_flood import PROVOKED, WINDOW, Allowance
 
@@ -127,3 +128,23 @@ def read_records(state: State) -> Iterator[dict[str, Any]]:
             except ValueError:
                 continue
             yield record
+
+
+def verify_log(state: State, expected: str | None = None) -> tuple[Chain, int]:
+    """The chain and the size of an unfinished last record. Raises Refused, naming the first bad record."""
+    chain, found = Chain(), expected is None
+    with closing(Reader(state)) as reader:
+        for file, number, line in reader.lines():
+            try:
+                record = chain.extend(line)
+            except ValueError as error:
+                place = f"record {chain.head.seq + 1} (line {number} of {state.root / file})"
+                raise Refused(f"the audit chain is broken at {place}: {error}") from None
+            found = found or expected in (record["hash"], record["prev"])
+    if chain.first > chain.kept_from:
+        missing = f"records before {chain.first} are gone, and no rotation dropped them"
+        raise Refused(f"the audit chain is broken at record {chain.kept_from}: the {missing}")
+    if not found:
+        causes = "the log was cut short or rewritten, or has rotated past it"
+        raise Refused(f"no record in the audit chain has the hash {expected}: {causes}")
+    return chain, reader.torn_bytes

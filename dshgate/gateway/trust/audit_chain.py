@@ -97,7 +97,3 @@ class Chain:
             self.kept_from = record["kept_from"]
         self.head = Head(record["seq"], record["hash"])
         return record
-
-    def finish(self) -> None:
-        if self.first > self.kept_from:
-            raise ValueError(f"the log starts at record {self.first}, and no rotation dropped those before")

@@ -115,10 +115,6 @@ class Audit:
             self._failing = True
 
 
-def digest(data: bytes) -> str:
-    return blake2b(data, digest_size=16).hexdigest()
-
-
 def read_records(state: State) -> Iterator[dict[str, Any]]:
     """Oldest first. Damaged lines are passed over; `dshgate audit --verify` names them."""
     with closing(Reader(state)) as reader:

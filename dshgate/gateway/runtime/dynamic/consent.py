@@ -19,12 +19,15 @@ class Consent:
     def __init__(self, answers: Answers, catalog: Catalog) -> None:
         self._answers, self._catalog = answers, catalog
 
+    def is_rejected(self, package: Package) -> bool:
+        return self._answers.is_rejected(_code(package))
+
     def refuse_if_rejected(self, package: Package) -> None:
-        if self._answers.is_rejected(_code(package)):
+        if self.is_rejected(package):
             raise Refused(f"the deployer rejected the code of {package.id}, and that is final")
 
     def covers(self, package: Package) -> bool:
-        return not self._answers.is_rejected(_code(package)) and (
+        return not self.is_rejected(package) and (
             self._answers.is_approved(package.subject)
             or self._answers.is_approved(_every_version(package.plugin, package.birth))
         )
@@ -42,17 +45,11 @@ class Consent:
             self._answers.reject(_code(package))
             self._answers.withdraw(_every_version(package.plugin, package.birth))
             for definition in contents.plugins:
-                if (attempt := definition.latest) and self._is_rejected(definition, attempt.package):
+                rejected = {each.id for each in self._catalog.packages(definition) if self.is_rejected(each)}
+                if (attempt := definition.latest) and attempt.package in rejected:
                     attempt.status, attempt.error = "rejected", "the deployer rejected it"
-                if definition.active and self._is_rejected(definition, definition.active.package):
+                if definition.active and definition.active.package in rejected:
                     definition.active = None
-
-    def _is_rejected(self, definition: Definition, package_id: str) -> bool:
-        try:
-            self.refuse_if_rejected(self._catalog.package(definition, package_id))
-        except Refused:
-            return True
-        return False
 
     def forget(self, definition: Definition, packages: list[Package]) -> None:
         """Its approvals go with a plugin. Rejections stay."""

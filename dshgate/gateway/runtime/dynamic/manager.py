@@ -4,10 +4,10 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from dshgate.gateway.errors import CallFailed, GatewayError, LaunchFailed, Refused
-from dshgate.gateway.files import remove_tree
 from dshgate.gateway.runtime.approvals import Approvals
 from dshgate.gateway.runtime.dynamic import attempts, tools, views
 from dshgate.gateway.runtime.dynamic.catalog import Catalog, Definition, Package
@@ -88,17 +88,16 @@ class Dynamic:
             contents.needs_key = self._approvals.lasting.needs_signature
         definition = await self._outcome(package, attempt.id)
         if failed := definition.attempt_in("failed"):
-            way_back = f' To roll back, run {definition.current} with mode "run".'
-            raise LaunchFailed(
-                f"{definition.id}/{package.id} did not start: {failed.error}\nNothing of it is "
-                f"running.{way_back if definition.current not in (None, package.id) else ''}"
-            )
+            lines = [f"{definition.id} did not start, and none of its packages is running: {failed.error}"]
+            if definition.current not in (None, package.id):
+                lines.append(f'To roll back, run {definition.current} with mode "run".')
+            raise LaunchFailed("\n".join(lines))
         if definition.attempt_in("awaiting-approval"):
             return views.run(definition) | self._ask_deployer(package)
         return views.run(definition)
 
     async def _outcome(self, package: Package, attempt_id: str) -> Definition:
-        """The definition once the attempt runs, fails or waits. Another gateway may be the one to start it."""
+        """The definition once the attempt runs, fails or waits. Another gateway may be starting it."""
         while True:
             self._runs.follow()
             definition = self._catalog.read().need(package.plugin)
@@ -115,7 +114,7 @@ class Dynamic:
         command = self._approvals.command_for(package.id)
         return {
             "approvalId": package.id,
-            "message": f"It is not running yet. Ask the deployer to run `{command}`; it then starts by itself.",
+            "message": f"It is not running yet. Ask the deployer to run `{command}`; it then starts itself.",
         }
 
     async def _stop(self, arguments: View, _: Caller) -> View:
@@ -127,17 +126,22 @@ class Dynamic:
 
     async def _undefine(self, arguments: View, caller: Caller) -> View:
         definition = self._catalog.read().need(arguments["pluginId"])
-        self._consent.forget(definition, self._catalog.packages(definition))
+        packages = self._catalog.packages(definition)
         self._catalog.remove(definition.id)
         self._runs.follow()
+        self._consent.forget(definition, packages)
         await self._runs.stopped()
-        state, policy = self._facilities.deployment.state, self._facilities.deployment.path
-        log = state.log(policy, f"@{definition.id}")
-        for path in (log, log.with_name(f"{log.name}.1")):
-            path.unlink(missing_ok=True)
-        await asyncio.to_thread(remove_tree, state.home(policy, f"@{definition.id}"))
+        await asyncio.to_thread(self._delete_traces, f"@{definition.id}")
         self._record("undefine", definition.id)
         return {"pluginId": definition.id, "wasRunning": definition.active is not None}
+
+    def _delete_traces(self, name: str) -> None:
+        state, policy = self._facilities.deployment.state, self._facilities.deployment.path
+        log, home = state.log(policy, name), state.home(policy, name)
+        with self._facilities.store.scratch() as trash:
+            for path in filter(Path.exists, (log, log.with_name(f"{log.name}.1"), home)):
+                path.chmod(0o700)  # a folder must be writable to be moved
+                path.rename(Path(trash, path.name))
 
     async def _inspect(self, arguments: View, _: Caller) -> View:
         contents = self._catalog.read()

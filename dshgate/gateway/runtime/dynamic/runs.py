@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from dshgate.gateway.errors import GatewayError, LaunchFailed, Refused
 from dshgate.gateway.jsonio import canonical
@@ -23,6 +22,8 @@ MAX_TOOLS = 64  # of one package
 MAX_MANIFEST = 256 << 10  # bytes
 MAX_ERROR = 8000  # characters
 
+Run = tuple[str, Package]  # its id, and what runs
+
 
 class Runs:
     def __init__(
@@ -30,7 +31,7 @@ class Runs:
     ) -> None:
         self.plugins: dict[str, Plugin] = {}
         self._facilities, self._catalog, self._consent, self._changed = facilities, catalog, consent, changed
-        self._by_run: dict[str, Plugin] = {}
+        self._by_run: dict[Run, Plugin] = {}
         self._starts: dict[str, asyncio.Task[None]] = {}
         self._stops: set[asyncio.Task[None]] = set()
         self._watcher: asyncio.Task[None] | None = None
@@ -94,7 +95,7 @@ class Runs:
                 self._offer({})
             await asyncio.sleep(POLL_SECONDS)
 
-    def _active_plugins(self, contents: Contents) -> dict[str, Plugin]:
+    def _active_plugins(self, contents: Contents) -> dict[Run, Plugin]:
         """Those new to this gateway get their sandbox at first use, as any plugin does."""
         plugins = {}
         for definition in contents.plugins:
@@ -102,13 +103,13 @@ class Runs:
                 with suppress(Refused):
                     package = self._catalog.package(definition, active.package)
                     if self._consent.covers(package):
-                        run = _run_key(active.id, package)
+                        run = active.id, package
                         plugins[run] = self._by_run.get(run) or self._plugin(package, active.manifest)
         return plugins
 
-    def _offer(self, by_run: dict[str, Plugin]) -> None:
+    def _offer(self, by_run: dict[Run, Plugin]) -> None:
         for run in self._by_run.keys() - by_run.keys():
-            self._stop(self._by_run[run].stop())
+            self._stop(self._by_run[run], at_once=self._consent.is_rejected(run[1]))
         self._by_run = by_run
         offered = {plugin.name: plugin for plugin in by_run.values()}
         if offered != self.plugins:
@@ -116,8 +117,10 @@ class Runs:
             self.plugins.update(offered)
             self._changed()
 
-    def _stop(self, stopping: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(stopping)
+    def _stop(self, plugin: Plugin, at_once: bool) -> None:
+        """`at_once` gives its disposers no turn."""
+        plugin.retire(at_once)
+        task = asyncio.create_task(plugin.stop())
         self._stops.add(task)
         task.add_done_callback(self._stops.discard)
 
@@ -143,7 +146,7 @@ class Runs:
                 self._check_names(manifest, contents)
                 attempts.succeed(contents, Active(id=attempt_id, package=package.id, manifest=manifest))
         except BaseException as error:
-            self._stop(plugin.stop())
+            self._stop(plugin, at_once=True)
             cause = visible(clipped(str(error), MAX_ERROR), keep="\n") or "its gateway ended or was reloaded"
             with suppress(GatewayError, OSError), self._catalog.editing() as contents:
                 attempts.fail(contents, attempt_id, cause)
@@ -152,7 +155,7 @@ class Runs:
             return
         plugin.pin = Pin.of(manifest)
         plugin.rules = _rules(self._facilities.deployment.policy.dynamic, package, manifest)
-        self._by_run[_run_key(attempt_id, package)] = plugin
+        self._by_run[attempt_id, package] = plugin
         self._offer(self._active_plugins(contents))
 
     def _check_names(self, manifest: Manifest, contents: Contents) -> None:
@@ -171,10 +174,6 @@ class Runs:
             taken = tool.name in owners and f"the plugin {owners[tool.name]} has a tool of that name"
             if problem := taken or name_problem(tool.name):
                 raise Refused(f"its tool {tool.name} needs another name: {problem}")
-
-
-def _run_key(run_id: str, package: Package) -> str:
-    return f"{run_id}/{package.id}"
 
 
 def _rules(ceiling: Grants, package: Package, manifest: Manifest) -> PluginRules:

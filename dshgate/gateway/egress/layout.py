@@ -24,7 +24,7 @@ BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUES
 def listeners(
     grants: Sequence[HostGrant], listen: Sequence[Endpoint], book: AddressBook
 ) -> list[tuple[str, int]]:
-    """One for each granted address where those are known, which leaves the port to the plugin's own servers."""
+    """Bound to single addresses where those are known, which leaves the port to the plugin's own use."""
     wanted = {
         (ANY if grant.exact is None else book.address_of(grant.exact), port)
         for grant in grants

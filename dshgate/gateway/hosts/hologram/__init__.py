@@ -1,0 +1,1 @@
+"""HologramAgent (HA) as a host: the `dshplgadapter` plugin and the bundle that installs it."""

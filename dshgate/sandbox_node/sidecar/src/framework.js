@@ -1,5 +1,5 @@
 // The Cordis root, with the four services that every plugin gets.
-import { Context, Logger, resolveConfig, symbols } from '@deepseek-ai/cordis'
+import { Context, Logger, resolveConfig } from '@deepseek-ai/cordis'
 import Agents from '@deepseek-ai/dsh-agent'
 import Sessions from '@deepseek-ai/dsh-session'
 import SystemPrompt from '@deepseek-ai/dsh-system-prompt'
@@ -22,14 +22,6 @@ export const isPlugins = ctx => ctx?.[OF_PLUGIN] === true
  * @param {unknown} [config]
  */
 export const construct = (Provider, config = {}) => new Provider(root, resolveConfig(Provider, config))
-
-/**
- * The object behind Cordis's tracing proxy, which costs more than the rest of a call.
- * @template T
- * @param {T} service
- * @returns {T}
- */
-export const untraced = service => /** @type {any} */ (service)?.[symbols.original] ?? service
 
 /** @type {import('@deepseek-ai/cordis').Exporter} */
 const toLog = {

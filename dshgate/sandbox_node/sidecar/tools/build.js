@@ -3,6 +3,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import esbuild from 'esbuild'
 import { chunkName } from '../src/modules/chunk-name.js'
+import { BUILTIN_ROWS } from '../src/services/catalogue.js'
 import { writeCaches } from './caches.js'
 import { writeLicences } from './licences.js'
 
@@ -80,5 +81,11 @@ const inputs = await Promise.all([
   bundle({ main: './src/main.js' }, CORE, { define }),
   bundle(Object.fromEntries(chunks.map(name => [chunkName(name), name])), []),
 ])
+// The gateway leaves shared packages out of what it pins, and checks `builtin:` names, by this file.
+const packages = {
+  shared: Object.fromEntries(shared.filter(name => name in dependencies).map(name => [name, dependencies[name]])),
+  builtin: Object.fromEntries(BUILTIN_ROWS.map(({ name }) => [name.replace(SCOPE, ''), dependencies[name]])),
+}
+fs.writeFileSync(path.join(outdir, 'packages.json'), JSON.stringify(packages, null, 2))
 writeLicences(inputs.flat(), path.join(outdir, 'LICENSES.txt'))
 await writeCaches(outdir, chunks)

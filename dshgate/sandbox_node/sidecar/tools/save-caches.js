@@ -2,6 +2,7 @@
 import fs from 'node:fs'
 import vm from 'node:vm'
 
+process.setMaxListeners(0)
 vm.Script = class extends vm.Script {
   /**
    * @param {string} code

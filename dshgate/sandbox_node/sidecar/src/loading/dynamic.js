@@ -14,9 +14,9 @@ const harness = Object.freeze({
 
 /** @param {string} code */
 function compile(code) {
-  // The constructor parses the body alone, so that a stray brace cannot close the wrapper below.
-  const AsyncFunction = /** @type {FunctionConstructor} */ ((async () => {}).constructor)
   const script = new vm.Script(`(async function (harness) {\n${code}\n})`, { filename: 'plugin.js', lineOffset: -1 })
+  // This parses the body alone, so that a stray brace cannot close the wrapper above.
+  const AsyncFunction = /** @type {FunctionConstructor} */ ((async () => {}).constructor)
   AsyncFunction('harness', code)
   return script
 }

@@ -8,8 +8,8 @@ import { pluginOf, requiredServices } from '../mending/plugins.js'
 import { mendRegistrations } from '../mending/tools.js'
 import { fileOf, importFile, importRow, interceptImports, readPackage } from '../modules/imports.js'
 import { messageOf } from '../notes.js'
-import { closeVerdicts } from '../requests/foreign.js'
-import { anticipate, demand, startOnDemand, whyAbsent } from '../services/demand.js'
+import { extendPipeline } from '../requests/foreign.js'
+import { anticipate, demand, provideAbsentServices, startOnDemand, whyAbsent } from '../services/demand.js'
 import { evaluateDynamic } from './dynamic.js'
 import { fibers, missingServices, observe, quiet, registeredAnything } from './observe.js'
 import { planRows, pluginRows } from './rows.js'
@@ -73,7 +73,8 @@ async function start(row) {
     return
   }
   Object.assign(plugin.inject, requiredServices(row.inject))
-  plugin.optional.forEach(demand)
+  for (const name of [...Object.keys(plugin.inject), ...plugin.optional]) demand(name)
+  await quiet(other => !fibers.has(other)) // so that `ctx.get` finds the slow services, and rows start in order
   const fiber = pluginContext.plugin(plugin, interpolate(row.config) ?? {}).ctx.fiber
   started.push({ row, fiber, bare: plugin.bare && Boolean(row.entry) && !row.bundle?.manifest.dsh })
 }
@@ -107,7 +108,7 @@ export async function load({ packages, config, rows, settings, workspace, secret
 
   mendRegistrations(tools)
   mendPrompts()
-  closeVerdicts()
+  extendPipeline()
   observe()
   startOnDemand()
   interceptImports(pinnedPackages, anticipate)
@@ -121,6 +122,8 @@ export async function load({ packages, config, rows, settings, workspace, secret
       throw failure(row, error)
     }
   }
+  await quiet()
+  provideAbsentServices(fibers)
   await quiet()
   for (const plugin of started) await confirmActive(plugin)
   confirmSomethingRuns()

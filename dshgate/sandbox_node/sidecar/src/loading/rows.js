@@ -4,7 +4,7 @@ import { readText } from '../modules/imports.js'
 import { SCOPE, shared } from '../modules/shared.js'
 import { isRecord } from '../mending/schemas.js'
 import { note } from '../notes.js'
-import { BUILTIN_ROWS, SERVICE_ROWS } from '../services/catalogue.js'
+import { BUILTIN_ROWS, PROFILE_ROWS, SERVICE_ROWS } from '../services/catalogue.js'
 
 /**
  * @typedef {object} Row
@@ -75,7 +75,7 @@ const overlay = (base, changes) => (isRecord(base) && isRecord(changes) ? { ...b
  * @param {string} name
  * @returns {Row}
  */
-const entryRow = name => ({ id: name.replace(`${SCOPE}dsh-`, ''), ...BUILTIN_ROWS.find(row => row.name === name), name, entry: true })
+const entryRow = name => ({ id: name.replace(`${SCOPE}dsh-`, ''), ...[...BUILTIN_ROWS, ...PROFILE_ROWS].find(row => row.name === name), name, entry: true })
 
 /**
  * @param {(import('../modules/imports.js').Package | {builtin: string} | {code: string})[]} packages

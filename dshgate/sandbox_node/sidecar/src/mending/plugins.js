@@ -17,7 +17,7 @@ const LIFECYCLE = {
  * @returns {Function | undefined} a disposer, if the event is one of the old ones
  */
 export const lifecycleListener = (ctx, event, listener) =>
-  Object.hasOwn(LIFECYCLE, event) ? LIFECYCLE[/** @type {keyof LIFECYCLE} */ (event)](ctx, listener) : undefined
+  Object.hasOwn(LIFECYCLE, event) ? LIFECYCLE[/** @type {keyof typeof LIFECYCLE} */ (event)](ctx, listener) : undefined
 
 /**
  * The services that a plugin must have. Optional ones start when they are first used.

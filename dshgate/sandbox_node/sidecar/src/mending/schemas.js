@@ -12,7 +12,7 @@ export const isRecord = value => typeof value === 'object' && value !== null && 
  */
 function objectFields(fields, listed) {
   const entries = Object.entries(fields).filter(([, field]) => field !== undefined)
-  const flagged = entries.filter(([, field]) => field?.required === true).map(([name]) => name)
+  const flagged = entries.filter(([, field]) => field?.required === true || field?.meta?.required === true).map(([name]) => name)
   const required = [...new Set([...Array.isArray(listed) ? listed : [], ...flagged])]
   const properties = Object.fromEntries(entries.map(([name, field]) => [name, valueSchema(field)]))
   return required.length ? { properties, required } : { properties }
@@ -29,8 +29,8 @@ function fromLibrary(schema) {
   if (vendor !== 'schemastery') throw new Error(`its parameters are a ${vendor} schema that cannot give JSON Schema`)
   const { type, meta, dict, inner, list, value } = schema
   const shapes = { object: { type, properties: dict }, array: { type, items: inner }, union: { anyOf: list }, const: { const: value } }
-  const shape = shapes[/** @type {keyof shapes} */ (type)] ?? { type }
-  return { ...shape, description: meta.description, required: meta.required }
+  const shape = shapes[/** @type {keyof typeof shapes} */ (type)] ?? { type }
+  return { ...shape, description: meta.description }
 }
 
 /**

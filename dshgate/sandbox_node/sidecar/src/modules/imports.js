@@ -6,7 +6,7 @@ import { pathToFileURL } from 'node:url'
 import { importModule, runtimeFolder } from 'dshgate:boot'
 import { exports as resolveExports } from 'resolve.exports'
 import { absentExports, standIn } from '../mending/exports.js'
-import { SCOPE, isShared, shared } from './shared.js'
+import { SCOPE, isShared, prepareBuiltin, shared } from './shared.js'
 
 /** @typedef {{name: string, root: string, manifest: any}} Package */
 
@@ -46,6 +46,7 @@ function toShared(specifier, parentURL) {
 
 /** @type {import('node:module').ResolveHookSync} */
 function resolve(specifier, context, next) {
+  prepareBuiltin(specifier)
   if (/^[./#]|:/.test(specifier) || isBuiltin(specifier)) return next(specifier, context)
   const name = packageName(specifier)
   const owner = pinned.get(name)

@@ -26,13 +26,35 @@ const available = new Set(SHARED_MODULES)
 /** @param {string} specifier */
 export const isShared = specifier => available.has(specifier)
 
+/** @type {Map<string, () => void>} */
+const preparations = new Map()
+
+/**
+ * Puts off work on some of Node's own modules until one of them is asked for.
+ * @param {string[]} names
+ * @param {() => void} prepare
+ */
+export function beforeBuiltin(names, prepare) {
+  const once = () => {
+    for (const name of names) preparations.delete(name)
+    prepare()
+  }
+  for (const name of names) preparations.set(name, once)
+}
+
+/** @param {string} specifier */
+export const prepareBuiltin = specifier => preparations.get(specifier.replace('node:', ''))?.()
+
 /**
  * A shared module's exports, loaded at first use; or one of Node's own modules.
  * @param {string} specifier
  * @returns {any}
  */
 export function shared(specifier) {
-  if (!isShared(specifier)) return process.getBuiltinModule(specifier)
+  if (!isShared(specifier)) {
+    prepareBuiltin(specifier)
+    return process.getBuiltinModule(specifier)
+  }
   if (!loaded.has(specifier)) loaded.set(specifier, runChunk(chunkName(specifier), shared))
   return loaded.get(specifier)
 }

@@ -1,9 +1,10 @@
 // A call of one of the plugin's own tools, through dsh's pipeline.
 import { CallId } from '@deepseek-ai/dsh-llm'
 import { agent } from '../agent.js'
-import { pluginContext, root, tools } from '../framework.js'
+import { root, tools } from '../framework.js'
 import { given } from '../loading/values.js'
 import { blocksOf, textsOf } from '../mending/content.js'
+import { service } from '../services/demand.js'
 import { ownTool } from './foreign.js'
 
 /** A pinned tool was there within the wait at pinning; a busy machine may need longer. */
@@ -38,7 +39,7 @@ async function withImageData(block) {
     const { data, mimeType, mediaType, media_type } = block.source ?? block
     return { type: 'image', data, mimeType: mimeType ?? mediaType ?? media_type }
   }
-  const { data } = await pluginContext.attachments.readImage(block.attachment)
+  const { data } = await service('attachments').readImage(block.attachment)
   return { type: 'image', data: Buffer.from(data).toString('base64'), mimeType: block.attachment.mediaType }
 }
 

@@ -1,7 +1,7 @@
 // Slash commands, which the gateway offers on its command line and as MCP prompts.
 import { agent } from '../agent.js'
-import { pluginContext } from '../framework.js'
 import { messageOf } from '../notes.js'
+import { service } from '../services/demand.js'
 import { lateRegistration } from './call.js'
 
 /**
@@ -9,7 +9,7 @@ import { lateRegistration } from './call.js'
  * @param {AbortSignal} signal
  */
 export async function runCommand({ name, input }, signal) {
-  const { commands } = pluginContext
+  const commands = service('commands')
   const isRegistered = () => commands.find(agent, name)
   if (!isRegistered()) await lateRegistration(isRegistered, 'commands/change', signal)
   try {

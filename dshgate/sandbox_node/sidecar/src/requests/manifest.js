@@ -1,6 +1,6 @@
 // Describes what the loaded plugins offer, for the gateway to pin.
 import { agent } from '../agent.js'
-import { FiberState, tools, untraced } from '../framework.js'
+import { FiberState, tools } from '../framework.js'
 import { pinnedPackages } from '../loading/load.js'
 import { effectLabels, fibers, missingServices, quiet } from '../loading/observe.js'
 import { pluginRows } from '../loading/rows.js'
@@ -30,6 +30,13 @@ async function settle() {
   await quiet()
 }
 
+/**
+ * The names in labels such as `ctx.on("name")`.
+ * @param {Set<string>} labels
+ * @param {string} method
+ */
+const labelled = (labels, method) => [...labels].filter(label => label.startsWith(`${method}("`)).map(label => label.slice(method.length + 2, -2))
+
 async function skills() {
   const service = runningService('skills')
   const options = { cwd: given.workspace, scope: agent }
@@ -40,8 +47,7 @@ async function skills() {
 
 /** A plugin that only provides search or fetch is of no use without the tool that calls it. */
 function needs() {
-  const web = untraced(runningService('web'))
-  const provides = web && [...web.searchProviders.keys(), ...web.fetchProviders.keys()].some(id => !web.ownProviders.has(id))
+  const provides = runningService('web')?.providedByPlugins?.size
   return provides && !pluginRows.some(row => row.name.endsWith('/dsh-tool-web')) ? ['builtin:dsh-tool-web'] : []
 }
 
@@ -74,7 +80,7 @@ function noteNoTools(labels) {
 export async function describe() {
   await settle()
   const labels = effectLabels()
-  const events = [...labels].flatMap(label => label.match(/^ctx\.on\("(.*)"\)$/)?.slice(1) ?? [])
+  const events = labelled(labels, 'ctx.on')
   const listeners = events.filter(event => !HOOKS.includes(event) && !LOCAL.test(event))
   for (const event of listeners) if (!RAISED.test(event)) note(`It listens to "${event}", which dshgate never raises.`)
   const manifest = {
@@ -86,8 +92,12 @@ export async function describe() {
     commands: runningService('commands')?.list(agent).map((/** @type {any} */ { name, description }) => ({ name, description })) ?? [],
     rows: [...pluginRows, ...SERVICE_ROWS.filter(row => startedRows.has(row))]
       .map(({ id, name, disabled, config }) => ({ id: String(id), name, disabled: disabled === true, config: config ?? null })),
-    settings: runningService('settings')?.defaults() ?? {},
+    settings: runningService('settings')?.summary?.() ?? {},
+    provides: labelled(labels, 'ctx.provide'),
     needs: needs(),
+  }
+  for (const namespace of Object.keys(given.settings)) {
+    if (!(namespace in manifest.settings)) note(`\`settings\` names "${namespace}", which the plugin has not registered.`)
   }
   notePackages()
   await noteFibers()

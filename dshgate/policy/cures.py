@@ -44,8 +44,9 @@ def _address_keys(kind: str, target: str) -> dict[str, Any]:
 
 
 def policy_lines(plugin: str, keys: dict[str, Any]) -> str:
-    """These keys as they stand in a policy, under the plugin's name."""
-    return block({"plugins": {plugin: keys}}) + "\n" if keys else ""
+    """These keys as they stand in a policy, under the plugin's name. A dynamic plugin's starts with @."""
+    entry = {"dynamic": keys} if plugin.startswith("@") else {"plugins": {plugin: keys}}
+    return block(entry) + "\n" if keys else ""
 
 
 def grant_for(plugin: str, kind: str, target: str) -> str:

@@ -127,7 +127,7 @@ class ToolRule(Section):
 
 class Row(Section):
     config: v.JsonObject | None = _key(None, "The row's config.")
-    disabled: bool | None = _key(None, "Whether the row is left out.")
+    disabled: v.Condition | None = _key(None, "Whether the row is left out.")
 
 
 # A row is checked as a model, and kept as the plain JSON that the sidecar and the lock take.
@@ -168,7 +168,7 @@ class DynamicRules(Grants):
 
 
 class EgressSettings(Section):
-    proxy: v.Url | None = _key(None, "An upstream proxy; default $HTTPS_PROXY.")
+    proxy: v.ProxyUrl | None = _key(None, "An upstream proxy, or none; default $HTTPS_PROXY.")
     ca_file: v.HostPath | None = _key(None, "More certificate authorities to trust.")
     fake_ip: v.Many[v.AddressRange] = _key((), "Ranges that a VPN answers granted names with.")
 

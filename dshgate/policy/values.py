@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, GetPydanticSchema, ValidationInfo
+from pydantic import BeforeValidator, GetPydanticSchema, TypeAdapter, ValidationInfo
 from pydantic_core import core_schema
 
 from dshgate.policy.document import as_json
@@ -35,6 +35,12 @@ def plugin_name(name: str) -> str:
             "a plugin's name is up to 64 letters, digits, `_`, `-` and `.`, not `-` or `.` first"
         )
     return name
+
+
+def prefix(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{0,40}", text):
+        raise ValueError(f"{text!r} is not a prefix: up to 40 of A-Z, a-z, 0-9, _ and -")
+    return text
 
 
 def _text(value: object) -> str:
@@ -121,7 +127,7 @@ def _version(text: str) -> int:
     return 1
 
 
-def _sha256(text: str) -> str:
+def sha256(text: str) -> str:
     digest = text.lower().removeprefix("sha256:")
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
         raise ValueError("a sha256 is 64 hexadecimal digits")
@@ -153,6 +159,15 @@ def _argument_schema(value: object, _: ValidationInfo) -> Any:
     return schema
 
 
+def _condition(value: object, _: ValidationInfo) -> object:
+    if isinstance(value, dict) and value.keys() == {"__jsExpr"}:
+        return {"__jsExpr": _text(value["__jsExpr"])}
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError("expected true, false or a !!js expression") from None
+
+
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -163,10 +178,12 @@ EnvValue = Annotated[str, _checked(lambda v, _: "" if v is None else _text(v), "
 PluginName = Annotated[str, _parsed(plugin_name)]
 VariableName = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
 HeaderName = Annotated[str, _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "a header's name")]
-Prefix = Annotated[str, _matching(r"[A-Za-z0-9_-]{0,40}", "a prefix: up to 40 of A-Z a-z 0-9 _ -")]
+Prefix = Annotated[str, _parsed(prefix)]
 ToolPattern = Annotated[str, _matching(r"[^\s,]{1,200}", "one tool's name or a pattern like files_*")]
-Sha256 = Annotated[str, _parsed(_sha256)]
+Sha256 = Annotated[str, _parsed(sha256)]
 Url = Annotated[str, _parsed(_url)]
+ProxyUrl = Annotated[str, _parsed(lambda text: text if text == "none" else _url(text))]
+Condition = Annotated[bool | dict[str, str], _checked(_condition, "boolean", "object")]
 Version = Annotated[int, _parsed(_version, "integer")]
 Count = Annotated[int, _parsed(_count, "integer")]
 Size = Annotated[int, _parsed(parse_size, "integer")]

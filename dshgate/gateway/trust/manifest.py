@@ -65,6 +65,13 @@ def _tool(entry: _Entry) -> _Entry:
     return tool | {"parameters": parameters}
 
 
+def _command(entry: _Entry) -> _Entry:
+    command = _named(entry)
+    if not re.fullmatch(r"[\w.:-]{1,64}", command["name"]):  # it goes into the policy, where * is a glob
+        raise ValueError("a command's name is up to 64 letters, digits, _ . : and -")
+    return command
+
+
 def _skill(entry: _Entry) -> _Entry:
     return _named(entry) | {"content": _text(entry, "content", MAX_SKILL)}
 
@@ -112,7 +119,7 @@ def sift(reply: Any) -> _Entry:
     # Sorted, so that the order in which late registrations arrive does not show in the lock.
     kept: _Entry = {
         key: sorted(_entries(reply, key, fit, notes), key=lambda entry: str(entry["name"]))
-        for key, fit in (("tools", _tool), ("skills", _skill), ("commands", _named))
+        for key, fit in (("tools", _tool), ("skills", _skill), ("commands", _command))
     }
     kept["rows"] = _entries(reply, "rows", _row, notes)
     try:

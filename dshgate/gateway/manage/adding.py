@@ -1,0 +1,104 @@
+"""Putting a plugin into the policy, and taking one out."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dshgate.gateway.errors import BadUsage, LaunchFailed, Refused
+from dshgate.gateway.manage import history, pinning
+from dshgate.gateway.manage.change import Change, rules_of
+from dshgate.gateway.manage.naming import NameClash, ToolNames, ruled_names
+from dshgate.gateway.packages.sources import default_name
+from dshgate.gateway.runtime.probe import NotAPlugin
+from dshgate.gateway.runtime.traces import delete_traces
+from dshgate.gateway.trust.lock import Pin, PinnedPackage
+from dshgate.policy.models import Package
+
+
+@dataclass(frozen=True)
+class Newcomer:
+    """What the deployer says about a plugin to add."""
+
+    package: Package
+    name: str | None = None
+    prefix: str | None = None
+    config: dict[str, Any] | None = None
+    beside: list[str] = field(default_factory=list)
+
+
+def _refuse_taken(change: Change, name: str | None) -> None:
+    if name in change.deployment.policy.plugins:
+        raise BadUsage(
+            f"the policy already has a plugin named {name}; "
+            f"run `dshgate update {name}` to take new code, or choose another name with --name"
+        )
+
+
+def _entry(newcomer: Newcomer, stored: PinnedPackage) -> dict[str, Any]:
+    config = newcomer.config
+    if isinstance(inherited := stored.origin.get("config"), dict):
+        config = inherited | (config or {})
+    entry = {
+        "source": newcomer.package.source,
+        "sha256": newcomer.package.sha256,
+        "with": newcomer.beside or None,
+        "config": config,
+        "rows": stored.origin.get("rows"),
+        "prefix": newcomer.prefix,
+    }
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+async def _load(change: Change, name: str, stored: PinnedPackage) -> Pin:
+    packages = await pinning.fetch_all(change, rules_of(change.deployment, name), [stored])
+    try:
+        return await pinning.describe(change, name, packages, None)
+    except LaunchFailed as error:
+        if isinstance(error, NotAPlugin) or "config" not in str(error).lower():
+            raise
+        raise LaunchFailed(f"""{error}\nGive its config with --config '{{"key": "value"}}'.""") from None
+
+
+async def add_plugin(change: Change, newcomer: Newcomer) -> str:
+    """Pins it and allows its tools by name. Returns the name that it was given."""
+    _refuse_taken(change, newcomer.name)
+    pinning.vouch(change)
+    change.progress(f"storing {newcomer.package.source}")
+    stored = await pinning.fetch(change, newcomer.package)
+    _refuse_taken(change, name := newcomer.name or default_name(stored))
+    change.pins.pop(name, None)
+    with change.editing() as text:
+        text.put(("plugins", name), _entry(newcomer, stored))
+    pin = await _load(change, name, stored)
+    if missing := [need for need in pin.needs if need not in (*newcomer.beside, stored.source)]:
+        with change.editing() as text:
+            text.extend(("plugins", name), {"with": missing})
+        pin = await _load(change, name, stored)
+    if allowed := ruled_names(pin):
+        with change.editing() as text:
+            text.put(("plugins", name, "tools"), dict.fromkeys(allowed, "allow"))
+    try:
+        ToolNames(change.deployment).claim(name, pin)
+    except NameClash as clash:
+        raise Refused(f"{name}: {clash.cause}; add it with --prefix {clash.prefix}") from None
+    change.pin(name, pin, "add")
+    history.forget(change.state, change.path, name)
+    change.commit()
+    return name
+
+
+def remove_plugin(change: Change, name: str, purge: bool) -> Path | None:
+    """Returns its home, if one is left. A home can still be purged after its plugin is gone."""
+    home = change.state.home(change.path, name)
+    homes = os.listdir(change.state.of_policy(change.path, "homes"))
+    if name in change.deployment.policy.plugins or not (purge and name in homes):
+        rules_of(change.deployment, name)
+        with change.editing() as text:
+            text.drop(("plugins", name))
+        change.audit("remove", plugin=name)
+        change.commit()
+        history.forget(change.state, change.path, name)
+    if purge:
+        delete_traces(change.state, change.path, name)
+    return home if home.exists() else None

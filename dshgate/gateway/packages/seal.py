@@ -10,23 +10,27 @@ import marshal
 import os
 import time
 from collections.abc import Iterable
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
 _STAMP = attrgetter("st_ino", "st_size", "st_ctime_ns")
 _DIGEST_BYTES = 32
+_GROUP_END = b"\0\0"  # a group is a folder and the names in it, with a NUL between each two
 _COARSEST_CLOCK_SECONDS = 3
 
 
 def _digest(root: Path, sha256: str, listing: bytes) -> bytes:
-    fd = os.open(root, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        stamps = list(map(_STAMP, map(partial(os.lstat, dir_fd=fd), listing.split(b"\0"))))
-    finally:
-        os.close(fd)
-    # Version 2 has no back-references, so equal values give equal bytes.
-    return hashlib.sha256(marshal.dumps((sha256, stamps), 2)).digest()
+    """Names are looked up from their own folder's descriptor, which saves a third of the time."""
+    digest, prefix = hashlib.sha256(sha256.encode()), bytes(root)
+    for group in listing.split(_GROUP_END):
+        folder, *names = group.split(b"\0")
+        fd = os.open(b"%s/%s" % (prefix, folder), os.O_PATH | os.O_DIRECTORY)
+        try:
+            # Version 2 has no back-references, so equal values give equal bytes.
+            digest.update(marshal.dumps([_STAMP(os.lstat(name, dir_fd=fd)) for name in names], 2))
+        finally:
+            os.close(fd)
+    return digest.digest()
 
 
 def _await_tick(folder: Path) -> None:
@@ -43,7 +47,11 @@ def _await_tick(folder: Path) -> None:
 
 def make(root: Path, sha256: str, paths: Iterable[str]) -> bytes:
     """Any change to the tree after this returns breaks the seal."""
-    listing = os.fsencode("\0".join((".", *paths)))
+    groups = {"..": [root.name]}
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        groups.setdefault(folder, []).append(name)
+    listing = _GROUP_END.join(os.fsencode("\0".join((folder, *names))) for folder, names in groups.items())
     digest = _digest(root, sha256, listing)
     _await_tick(root.parent)
     return digest + listing

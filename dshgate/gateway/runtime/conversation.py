@@ -109,7 +109,7 @@ class Conversation:
         """Queue an event for each listener. Never waits."""
         if not self._listeners:
             return
-        event = dict(mask(event, vault or {}))
+        event = event | {key: mask(event[key], vault or {}) for key in ("text", "arguments") if key in event}
         if "text" in event:
             event["text"] = clipped(event["text"], EVENT_CHARACTERS)
         if event["type"] == "tool/call":

@@ -3,6 +3,7 @@
 import asyncio
 import mmap
 import os
+import traceback
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ class Adapter:
         os.close(self._region)
         stage, arena = read_superblock(memory)
         name = offer.get("plugin_name") or NAME
-        self._registry = Registry(self._link, name)
+        self._registry = Registry(self._link, name, self._can_reload)
         self._stages = Stages(self._link, Segment(memory, stage))
         calls = Calls(self._link, Arena(memory, arena, version), self._registry, self._vault, self._call)
         del self.handlers["handshake"]
@@ -117,7 +118,15 @@ class Adapter:
 
     async def _follow_changes(self) -> None:
         while await self._changed.wait():
-            await self._announce()
+            try:
+                await self._announce()
+            except Exception:  # calls wait for the announcement, and later edits must still be followed
+                log(traceback.format_exc())
+                self._announced.set()
+
+    def _can_reload(self) -> bool:
+        """A reload would lose the last good policy after a broken edit, and the hooks of a call under way."""
+        return not (self._gateway and (self._gateway.stale_policy or self._reviewer.awaits_results))
 
     async def _announce(self) -> None:
         """Tell the kernel of every tool and stage that it does not know yet."""

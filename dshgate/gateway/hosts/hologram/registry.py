@@ -3,7 +3,7 @@
 import asyncio
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +37,10 @@ class Offer:
 
 
 class Registry:
-    def __init__(self, link: Link, plugin: str) -> None:
+    def __init__(self, link: Link, plugin: str, can_reload: Callable[[], bool]) -> None:
         self.tools: dict[str, Offer] = {}  # by HA's name; a withdrawn tool stays, for the gateway to refuse
         self.notes: dict[str, str] = {}  # what `dshgate_status` should add, by subject
-        self._link, self._plugin = link, plugin
+        self._link, self._plugin, self._can_reload = link, plugin, can_reload
         self._scopes: dict[str, str] = {}
         self._outdated: list[str] = []
         self._reload: asyncio.Task[None] | None = None
@@ -81,7 +81,9 @@ class Registry:
     async def _reload_when_quiet(self) -> None:
         """Only a reload replaces a definition. It ends every call in flight, so it waits for them."""
         loop = asyncio.get_running_loop()
-        while self._link.busy or loop.time() - self._link.last_answer < QUIET_SECONDS:
+        while (
+            self._link.busy or loop.time() - self._link.last_answer < QUIET_SECONDS or not self._can_reload()
+        ):
             await asyncio.sleep(QUIET_SECONDS / 5)
         if self._outdated:
             subject = (

@@ -5,6 +5,7 @@ first writes the worst outcome, and takes it back only once the hooks have answe
 """
 
 import asyncio
+import time
 from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -24,6 +25,7 @@ SKIP = "__arg_error"  # given this argument, the kernel shows its text instead o
 UNCHECKED = "dshgate denied this call, because its hooks did not finish checking it."
 WITHHELD = "The call ran, but dshgate withholds its result, because "
 MAX_OPEN_CALLS = 1024
+RESULT_SECONDS = 60.0  # HA's usual limit for a call; past it, the result's stage was probably skipped
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,11 @@ class Reviewer:
         self._cleared: OpenCalls = {}
         self._running: OpenCalls = {}
         self._rewritten = b""
+        self._judged_at = 0.0
+
+    @property
+    def awaits_results(self) -> bool:
+        return bool(self._cleared or self._running) and time.monotonic() - self._judged_at < RESULT_SECONDS
 
     def forget_verdicts(self) -> None:
         """They were given under another policy."""
@@ -75,6 +82,7 @@ class Reviewer:
         return call.name not in self._own_tools and self._hooks.covers(call.name)
 
     async def _judge(self, call: HostCall) -> Review:
+        self._judged_at = time.monotonic()
         return await self._hooks.before(call.name, mask(call.arguments, self._vault.known), Caller(HOST))
 
     async def check_batch(self, segment: Segment) -> None:

@@ -115,6 +115,13 @@ def test_ambiguous_or_unknown_requests_are_refused_and_the_next_is_served(empty)
         assert ask(server, status)["result"]["isError"] is False
 
 
+def test_boolean_schemas_are_spelt_as_objects(site):
+    body = "tool('odd', () => 1, { type: 'object', properties: { any: true, none: false } })"
+    site.deploy({"odd": site.plugin("odd", body)})
+    [reply] = exchange(site, request(1, "tools/list"))
+    assert reply["result"]["tools"][0]["inputSchema"]["properties"] == {"any": {}, "none": {"not": {}}}
+
+
 def test_files_work_and_all_that_was_asked_is_answered_on_a_clean_stdout(kit):
     lines = [call("slow", "wait", {"ms": 300}), *(call(n, "echo", {"text": str(n)}) for n in range(1000))]
     (kit.root / "in").write_bytes(b"".join(lines).rstrip())

@@ -84,7 +84,7 @@ async def test_a_plugin_that_breaks_fails_closed(site):
 
 
 async def test_a_long_timeout_does_not_lengthen_a_verdict(site, monkeypatch):
-    entry = hooking(site, "guard", FRAIL, ["deny"], env={"FAULT": "hangs"}, limits={"timeout": 20})
+    entry = hooking(site, "guard", FRAIL, ["deny"], env={"FAULT": "hangs"}, limits={"timeout": 5})
     site.deploy({"guard": entry})
     monkeypatch.setattr(hook_seat, "HOOK_SECONDS", 0.5)
     async with site.gateway() as gateway:

@@ -24,6 +24,17 @@ _CONTEXT_PROMPT = {
 _COMMAND_ARGUMENTS = [{"name": "input", "description": "What follows the command", "required": False}]
 
 
+def _input_schema(parameters: Json) -> Json:
+    """The TypeScript SDK drops a server's whole list if one property's schema is `true` or `false`."""
+    if "properties" not in parameters:
+        return parameters
+    properties = {
+        name: {} if schema is True else {"not": {}} if schema is False else schema
+        for name, schema in parameters["properties"].items()
+    }
+    return parameters | {"properties": properties}
+
+
 class Offerings:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -31,7 +42,11 @@ class Offerings:
 
     def tools(self) -> list[Json]:
         return [
-            {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
+            {
+                "name": tool.name,
+                "description": tool.description,
+                "inputSchema": _input_schema(tool.parameters),
+            }
             for tool in self._gateway.tools()
         ]
 

@@ -32,15 +32,14 @@ def grant_keys(kind: str, target: str) -> dict[str, Any]:
 
 
 def _address_keys(kind: str, target: str) -> dict[str, Any]:
-    # The plugin chose this text: it must name one host, and never read as a wildcard.
-    if "*" in target or target.lower().partition(":")[0].strip(". ") == "public":
-        return {}
     try:
         if kind == "listen":
             return {"listen": [str(Endpoint.parse(target))]}
-        return {"network": [str(HostGrant.parse(target))]}
+        grant = HostGrant.parse(target)
     except ValueError:
         return {}
+    # The plugin chose this text: it must name one host, and never read as a wildcard or as `public`.
+    return {} if grant.exact is None else {"network": [str(grant)]}
 
 
 def policy_lines(plugin: str, keys: dict[str, Any]) -> str:

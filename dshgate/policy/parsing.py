@@ -83,7 +83,10 @@ def _explain(root: Node, error: ErrorDetails) -> Problem:
             message += f", not {given[:80]!r}{did_you_mean(given, words)}"
     else:
         message = _MESSAGES.get(kind) or error["msg"].removeprefix("Value error, ")
-    return Problem(root.nearest(keys).line, _dotted(keys), message[:500])
+    node = root.nearest(keys)
+    if keys[-1:] == ("action",) and node is root.nearest(keys[:-1]):
+        keys = keys[:-1]  # a rule's short form does not spell this key
+    return Problem(node.line, _dotted(keys), re.sub(r"(?<=^.{150}).+(?=.{300}$)", "…", message))
 
 
 def _unknown_key(keys: tuple[str | int, ...]) -> str:

@@ -1,5 +1,6 @@
 """One command's change to a policy and its lock: made alone, and written whole or not at all."""
 
+import glob
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -78,6 +79,9 @@ class Change:
                 audit.record(event, **fields)
 
     def _write(self, files: dict[Path, bytes]) -> None:
+        for path in self._read:
+            for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 12}.tmp"):
+                draft.unlink(missing_ok=True)  # left by a change that was killed
         for path in files:
             if _content(path) != self._read[path]:
                 raise BadUsage(f"{path} was edited meanwhile, so nothing was written; run the command again")

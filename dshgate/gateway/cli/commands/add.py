@@ -42,7 +42,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     # What comes along in a line copied from a README.
     parser.add_argument("--profile", help=argparse.SUPPRESS)
     parser.add_argument("-w", "--workspace-root", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("more", nargs="*", help=argparse.SUPPRESS)
 
 
 def _newcomer(args: argparse.Namespace, base: Path) -> Newcomer:
@@ -59,7 +58,7 @@ def _newcomer(args: argparse.Namespace, base: Path) -> Newcomer:
     except ValueError as error:
         raise BadUsage(str(error)) from None
     beside = [package([word]).source for word in args.beside]
-    return Newcomer(package(args.source + args.more, args.sha256), name, prefix, config, beside)
+    return Newcomer(package(args.source, args.sha256), name, prefix, config, beside)
 
 
 def _report(change: Change, name: str, newcomer: Newcomer) -> None:

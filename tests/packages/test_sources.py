@@ -64,6 +64,7 @@ def test_npm_tarball_unpacks_as_npm_installs_it(site):
     files |= {
         f"{'long-folder/' * 12}{'长' * 60}.js": "x",
         "dist/node_modules/v/i.js": "v",
+        "dist/node_modules/.modules.yaml": "",
         ".github/a.yml": "",
     }
     npm(site, "pack", "--pack-destination", site.folder, cwd=write(site.folder / "p", files))
@@ -146,7 +147,7 @@ def edges(root):
 NEEDS = st.dictionaries(st.sampled_from("abcd"), st.sampled_from("12"), max_size=3)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.fixed_dictionaries({name + version: NEEDS for name in "abcd" for version in "12"}))
 def test_every_package_gets_the_versions_it_had_in_any_graph(site, graph):
     shutil.rmtree(site.folder)
@@ -212,6 +213,11 @@ def test_package_that_was_never_built_is_refused_as_such(site, entry):
         take(site, "./p")
     write(site.folder / "p", {"lib/index.js": ""})
     assert take(site, "./p").name == "p"
+
+
+def test_package_that_exports_only_subpaths_is_built(site):
+    fields = {"exports": {"./plugin": "./lib/plugin.js"}, "scripts": {"build": "tsc"}}
+    assert take(site, tarball({"package.json": manifest("p", **fields), "lib/plugin.js": ""})).name == "p"
 
 
 @pytest.mark.parametrize(

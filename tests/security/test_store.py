@@ -13,7 +13,7 @@ import pytest
 from dshgate.gateway.errors import Refused
 from dshgate.gateway.packages import store as store_module
 from dshgate.gateway.packages.store import Store
-from tests.packages.making import contents, leftovers, tarball, take, write
+from tests.packages.making import contents, leftovers, take, tarball, write
 
 FILES = {"package.json": "{}", "lib/a.js": "AAAA", "lib/b.js": "BBBB"}
 ACQUIRE = """
@@ -215,6 +215,12 @@ for source in ("./big", "./big.tgz"):
         print(error)
 store.verify(small)
 assert os.listdir(store.state.folder("store")) == [small] and not os.listdir(store.state.folder("staging"))
+assert mount(None, bytes(store.state.root), None, 32, b"nr_inodes=100") == 0  # MS_REMOUNT
+try:
+    for number in range(100):
+        os.mkdir(store.state.root / str(number))
+except OSError:
+    print("collected", store.collect(set())[0])
 """
 
 
@@ -223,8 +229,22 @@ def test_full_disk_is_named_and_loses_nothing(site, store):
     write(site.folder / "big", big)
     (site.folder / "big.tgz").write_bytes(tarball(big))
     child = start(site, FULL_DISK)
-    assert child.communicate()[0].count("No space left on device") == 2
-    assert child.returncode == 0
+    output = child.communicate()[0]
+    assert output.count("No space left on device") == 2 and output.endswith("collected 1\n")
+
+
+def test_scratch_goes_whatever_a_plugin_left_in_it(site, store):
+    with store.scratch() as folder:
+        (folder / "link").symlink_to(site.folder / "p")
+        fd = os.open(folder, os.O_RDONLY)
+        for _ in range(2500):
+            os.mkdir("deep", dir_fd=fd)
+            parent, fd = fd, os.open("deep", os.O_RDONLY, dir_fd=fd)
+            os.close(parent)
+        os.mkdir("closed", 0, dir_fd=fd)
+        os.close(fd)
+    assert leftovers(site) == []
+    assert contents(site.folder / "p") == FILES
 
 
 LEAKS = {

@@ -83,7 +83,8 @@ class Archive(Volume):
             span = self._files.get("/" + target.removeprefix("./"))
             if span is None:
                 raise Refused(f"the hard link {quoted(name)} names no earlier file: {quoted(target)}")
-            self._add_file(path, span)
+            self._enter(path, Kind.FILE)
+            self._files[path] = span
         else:
             self._enter(path, Kind.LINK)
             self._links[path] = target
@@ -109,8 +110,8 @@ class Archive(Volume):
             raise Refused(limits.TOO_MANY_ENTRIES)
 
     def _equal(self, one: tuple[int, int], other: tuple[int, int]) -> bool:
-        if one == other or one[1] != other[1]:
-            return one == other
+        if one[1] != other[1]:
+            return False
         with self._spool.open("rb", buffering=0) as spool:
             fd = spool.fileno()
             return all(a == b for a, b in zip(_read_span(fd, *one), _read_span(fd, *other), strict=True))

@@ -15,7 +15,6 @@ from dshgate.gateway.errors import BadUsage, Refused
 from dshgate.gateway.packages import limits
 from dshgate.policy.models import EgressSettings
 
-_AT_ONCE = 8
 _ATTEMPTS = 3
 _LOOPBACK = "localhost,127.0.0.1,::1"
 
@@ -56,7 +55,7 @@ class Downloader:
         self._proxies = {"https": chosen, "http": chosen or environment.get("http")}
         self._direct = ",".join(_listed([_LOOPBACK, environment.get("no"), *_listed(npm.get("noproxy"))]))
         self._clients: dict[str | None, httpx.AsyncClient] = {}
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(limits.DOWNLOADS_AT_ONCE)
 
     async def close(self) -> None:
         for client in self._clients.values():

@@ -8,9 +8,7 @@ from dshgate.gateway.errors import LaunchFailed
 from dshgate.sandbox_node import sidecar
 
 SCOPE = "@deepseek-ai/"
-# Peers of a plugin's browser half, which never runs here.
-_CLIENT_PEERS = ("react", "react-dom")
-_CLIENT_PREFIXES = (f"{SCOPE}dsh-client-", "@types/")
+_CLIENT_PEERS = ("react", "react-dom")  # for a plugin's browser half, which never runs here
 
 
 @cache
@@ -33,4 +31,5 @@ def replaces(dependency: str) -> bool:
 
 
 def meets_peer(peer: str) -> bool:
-    return peer in _CLIENT_PEERS or peer.startswith(_CLIENT_PREFIXES) or peer in _carried()["shared"]
+    """A peer in dsh's scope is the host's to give; one that the sidecar lacks is a service it lacks too."""
+    return peer in _CLIENT_PEERS or peer.startswith((SCOPE, "@types/")) or peer in _carried()["shared"]

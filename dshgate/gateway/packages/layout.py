@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dshgate.gateway.errors import Refused
-from dshgate.gateway.packages.limits import MAX_PACKAGES
+from dshgate.gateway.packages.limits import MAX_NESTING, MAX_PACKAGES, TOO_MANY_PACKAGES
 from dshgate.gateway.packages.manifest import Need
 from dshgate.gateway.packages.names import contained
 from dshgate.gateway.packages.package import MODULES, Package
@@ -17,7 +17,6 @@ from dshgate.gateway.packages.tree import Tree, tree_hash
 # Given what is not installed, and for whom, gives a package or None for each. It gets a whole level
 # of the tree at a time, so that it can download in parallel.
 Supplier = Callable[[list[tuple[Package, Need]]], list[Package | None]]
-MAX_NESTING = 16
 
 
 @dataclass
@@ -46,18 +45,10 @@ def lay_out(root: Package, supply: Supplier | None = None, *, complete: bool = T
     """Each package by the prefix of its files in the tree. Unless `complete`, missing ones are left out."""
     top = _Place(root)
     layout = {"": root}
-    known = {(root.volume, root.root): root}
-
-    def installed(dependant: Package, need: Need) -> Package | None:
-        real = dependant.locate(need)
-        if real is None:
-            return None
-        return known.setdefault((dependant.volume, real), Package(dependant.volume, real))
-
     level = [top]
     while level:
         wanted = [(place, need) for place in level for need in place.package.manifest.needs()]
-        found = {index: installed(place.package, need) for index, (place, need) in enumerate(wanted)}
+        found = {index: place.package.locate(need) for index, (place, need) in enumerate(wanted)}
         if supply:
             absent = {
                 index: (place.package, need)
@@ -74,7 +65,7 @@ def lay_out(root: Package, supply: Supplier | None = None, *, complete: bool = T
                 level.append((place if seen else top).install(need.name, package))
         layout |= {place.prefix: place.package for place in level}
         if len(layout) > MAX_PACKAGES:
-            raise Refused(f"it needs more than {MAX_PACKAGES:,} packages, the limit for one plugin")
+            raise Refused(TOO_MANY_PACKAGES)
     return layout
 
 
@@ -87,6 +78,7 @@ def hash_as_found(root: Package) -> str:
 
 
 def write(layout: dict[str, Package], tree: Tree) -> None:
-    for prefix, package in layout.items():
-        for path, chunks in zip(package.files, package.volume.read(package.files.values()), strict=True):
+    listings = [package.files for package in layout.values()]  # a refusal comes before any copying
+    for (prefix, package), files in zip(layout.items(), listings, strict=True):
+        for path, chunks in zip(files, package.volume.read(files.values()), strict=True):
             tree.write(contained(prefix + path), chunks)

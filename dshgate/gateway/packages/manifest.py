@@ -9,6 +9,8 @@ from dshgate.gateway.errors import LaunchFailed
 from dshgate.gateway.packages import framework
 from dshgate.gateway.packages.names import Contained, package_name
 
+_CODE = (".js", ".mjs", ".cjs", ".ts")
+
 
 @dataclass(frozen=True)
 class Need:
@@ -63,11 +65,12 @@ class PackageJson:
         return [needs[name] for name in sorted(needs)]
 
     def entry_points(self) -> list[str]:
-        """The files that Node would load for the package's own name."""
+        """The code that it offers to Node, less its browser half."""
         exports = self.get("exports")
         if isinstance(exports, dict) and any(key.startswith(".") for key in exports):
-            exports = exports.get(".")
-        return list(_targets(exports)) or [self.text("main") or "index.js"]
+            exports = [target for key, target in exports.items() if key != "./client" and "*" not in key]
+        code = [target for target in _targets(exports) if target.endswith(_CODE)]
+        return code or list(filter(None, [self.text("main")]))
 
 
 def _targets(exports: Any) -> Iterator[str]:
@@ -77,6 +80,6 @@ def _targets(exports: Any) -> Iterator[str]:
             case str(target):
                 yield target
             case list(choices):
-                pending += choices
+                pending += choices[::-1]
             case dict(conditions):
                 pending += [conditions.get(key) for key in ("default", "require", "import", "node")]

@@ -4,13 +4,14 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from dshgate.gateway.errors import LaunchFailed, Refused
 from dshgate.gateway.packages import limits
 from dshgate.gateway.packages.manifest import Need, PackageJson
 from dshgate.gateway.packages.names import contained, quoted
-from dshgate.gateway.packages.volumes import Kind, Volume, beneath
+from dshgate.gateway.packages.volumes import Disk, Kind, Volume, beneath
 
 MODULES = "node_modules"
 # What differs between two checkouts of one package, or holds its developer's secrets.
@@ -19,7 +20,8 @@ _ROOT_CLUTTER = re.compile(
     rf"{MODULES}|\.(gitignore|npmignore|env|env\.local|venv|yarn|pnpm-store)|npm-debug\.log"
     r"|package-lock\.json|pnpm-lock\.yaml|yarn\.lock|bun\.lockb?|dshgate\.(yaml|lock)(\.sig)?|dshgate\.sig"
 )
-# A bundler may emit `dist/node_modules/`, which is code. One that an installer made is a subproject's.
+# An inner `node_modules` is code that a bundler emitted or an author published, unless it lies in a
+# working folder and an installer made it.
 _INSTALLER_MARKS = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".bin")
 _SUFFIXES = ("", ".js", ".cjs", ".json", ".node", "/index.js")
 
@@ -33,10 +35,29 @@ def _ancestors(folder: str) -> Iterator[str]:
         yield folder
 
 
+@dataclass
+class _Family:
+    """A package and those found from it. Their listings are summed, so too much is refused uncopied."""
+
+    members: dict[str, "Package"] = field(default_factory=dict)
+    entries: int = 0
+    size: int = 0
+
+    def count(self, size: int) -> None:
+        self.entries += 1
+        self.size += size
+        if self.entries > limits.MAX_ENTRIES:
+            raise Refused(limits.TOO_MANY_ENTRIES)
+        if self.size > limits.MAX_BYTES:
+            raise Refused(limits.TOO_MANY_BYTES)
+
+
 class Package:
-    def __init__(self, volume: Volume, root: str) -> None:
+    def __init__(self, volume: Volume, root: str, family: "_Family | None" = None) -> None:
         self.volume = volume
         self.root = root.rstrip("/")
+        self._family = family or _Family()
+        self._family.members[self.root] = self
 
     def __str__(self) -> str:
         name, version = self.manifest.name or posixpath.basename(self.root), self.manifest.version
@@ -62,7 +83,6 @@ class Package:
     def files(self) -> dict[str, str]:
         """Each file's path in the package, and its real path on the volume. Links become copies."""
         files = {}
-        entries = size = 0
         pending = [("", self.root or "/")]
         while pending:
             prefix, folder = pending.pop()
@@ -77,14 +97,9 @@ class Package:
                     pending.append((f"{contained(prefix + name)}/", real))
                 elif kind is Kind.FILE:
                     files[prefix + name] = real
-                    size += self.volume.size(real)
                 else:
                     raise Refused(f"{quoted(real)} is a device, a socket or a pipe, not a file")
-                entries += 1
-                if entries > limits.MAX_ENTRIES or size > limits.MAX_BYTES:
-                    raise Refused(
-                        limits.TOO_MANY_BYTES if size > limits.MAX_BYTES else limits.TOO_MANY_ENTRIES
-                    )
+                self._family.count(self.volume.size(real) if kind is Kind.FILE else 0)
         return files
 
     @cached_property
@@ -104,22 +119,21 @@ class Package:
         if any(self.has(entry + suffix) for entry in entries for suffix in _SUFFIXES):
             return
         scripts = self.manifest.table("scripts").keys() & {"build", "prepare", "prepack", "prepublishOnly"}
-        declared = self.manifest.text("main") or self.manifest.get("exports")
-        if declared and (scripts or self.has("tsconfig.json")):
+        if entries and (scripts or self.has("tsconfig.json")):
             raise Refused(
                 f"{self} was never built: its entry {quoted(entries[0])} is missing, and dshgate runs no "
                 "build script. Add a published build, or build it where you trust it and add that folder"
             )
 
-    def locate(self, need: Need) -> str | None:
-        """The real folder of an installed dependency, searched for as Node does."""
+    def locate(self, need: Need) -> "Package | None":
+        """An installed dependency, searched for as Node does."""
         for holder in _ancestors(self.root):
             place = f"{holder}/{MODULES}/{need.name}"
             real = None if holder.endswith(f"/{MODULES}") else self.volume.real(place)
             if real is None or self.volume.kind(real) is not Kind.FOLDER:
                 continue
             if self._may_link(holder, real):
-                return real
+                return self._family.members.get(real) or Package(self.volume, real, self._family)
             if need.peer:
                 return None
             raise Refused(
@@ -159,6 +173,6 @@ class Package:
         folder, _, name = path.rpartition("/")
         if folder == self.root and _ROOT_CLUTTER.fullmatch(name):
             return True
-        if name == MODULES:
+        if name == MODULES and isinstance(self.volume, Disk) and f"/{MODULES}/" not in self.root:
             return any(self.volume.kind(f"{path}/{mark}") for mark in _INSTALLER_MARKS)
         return _CLUTTER.fullmatch(name) is not None

@@ -81,8 +81,9 @@ class Fetcher:
         self._progress = progress or (lambda _: None)
         self._origin = _Origin()
         self._fetches: dict[Remote, asyncio.Task[Fetched]] = {}
+        self._asked: set[tuple[str, str]] = set()
         self._unpacked_bytes = 0
-        self._slots = asyncio.Semaphore(8)
+        self._slots = asyncio.Semaphore(limits.DOWNLOADS_AT_ONCE)
         self._runner = asyncio.Runner()
 
     @property
@@ -101,6 +102,9 @@ class Fetcher:
         return fetched
 
     def supply(self, wanted: list[tuple[Package, Need]]) -> list[Package | None]:
+        self._asked |= {(need.name, need.spec) for _, need in wanted}
+        if len(self._asked) > limits.MAX_PACKAGES:
+            raise Refused(limits.TOO_MANY_PACKAGES)
         return self._runner.run(_together([self._supply(dependant, need) for dependant, need in wanted]))
 
     async def _finish(self) -> None:

@@ -11,7 +11,6 @@ An entry arrives and leaves by one rename, so it is whole or absent. A shared lo
 import fcntl
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -22,6 +21,7 @@ from dshgate.gateway.errors import Refused
 from dshgate.gateway.files import locked, write_atomically
 from dshgate.gateway.packages import seal
 from dshgate.gateway.packages.names import quoted
+from dshgate.gateway.packages.removal import delete_folder
 from dshgate.gateway.packages.tree import Tree, file_digests, tree_hash, walk
 from dshgate.gateway.state import State
 
@@ -41,31 +41,25 @@ class _Transaction:
 _transaction: ContextVar[_Transaction | None] = ContextVar("transaction", default=None)
 
 
-def _unused(folder: Path) -> bool:
-    """Whether nobody holds the folder. It stays true only under the store's lock."""
-    try:
-        fd = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(fd)
-    return True
+@contextmanager
+def _claim(folder: Path) -> Iterator[bool]:
+    """Lock the folder unless it is in use or gone. Only under the store's lock."""
+    with ExitStack() as stack:
+        try:
+            stack.callback(os.close, fd := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            claimed = True
+        except (BlockingIOError, FileNotFoundError, NotADirectoryError):
+            claimed = False
+        yield claimed
 
 
-def _delete(folder: Path) -> int:
-    """Remove a folder with read-only parts, and give the bytes that its files held."""
-    size = 0
-    for _, entry in walk(folder):
-        if entry.is_dir(follow_symlinks=False):
-            os.chmod(entry.path, 0o700)
-        else:
-            size += entry.stat(follow_symlinks=False).st_size
-    shutil.rmtree(folder)
-    return size
+def _discard(folder: Path) -> int:
+    """What cannot be deleted now must not fail the work in hand; the next sweep tries again."""
+    try:
+        return delete_folder(folder)
+    except OSError:
+        return 0
 
 
 class Store:
@@ -151,21 +145,28 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A private folder on the store's file system. It also takes over what killed processes left."""
-        staging = self.state.folder("staging")
-        folder = staging / os.urandom(8).hex()
+        """A private folder on the store's file system, deleted afterwards whatever it holds."""
+        self._sweep()
+        folder = self._staging_place()
         with ExitStack() as stack:
             with self._locked():
-                abandoned = [other for other in staging.iterdir() if _unused(other)]
                 folder.mkdir(0o700)
                 stack.enter_context(locked(folder))
-                stack.callback(_delete, folder)
-                for other in abandoned:
-                    with suppress(FileNotFoundError):
-                        other.rename(folder / other.name)
-            for other in list(folder.iterdir()):
-                _delete(other)
+            stack.callback(_discard, folder)
             yield folder
+
+    def _staging_place(self) -> Path:
+        return self.state.folder("staging") / os.urandom(8).hex()
+
+    def _sweep(self) -> int:
+        """Delete what nobody holds in `staging/`, and give the bytes freed."""
+        freed = 0
+        for folder in self.state.folder("staging").iterdir():
+            with ExitStack() as stack:
+                with self._locked():
+                    claimed = stack.enter_context(_claim(folder))
+                freed += _discard(folder) if claimed else 0
+        return freed
 
     def _publish(self, draft: Path, sha256: str) -> None:
         entry, transaction = self._entry(sha256), _transaction.get()
@@ -194,14 +195,15 @@ class Store:
         (entry / _TREE).chmod(0o555)
 
     def _remove(self, entries: list[Path], unwanted: Callable[[Path], bool]) -> tuple[int, int]:
-        with self.scratch() as scratch:
-            with self._locked():
-                doomed = [
-                    entry.rename(scratch / entry.name)
-                    for entry in entries
-                    if _SHA256.fullmatch(entry.name) and unwanted(entry) and _unused(entry)
-                ]
-            return len(doomed), sum(map(_delete, doomed))
+        """Makes no file or folder, so that it can free a full disk."""
+        removed = 0
+        with self._locked():
+            for entry in entries:
+                with _claim(entry) as claimed:
+                    if claimed and _SHA256.fullmatch(entry.name) and unwanted(entry):
+                        entry.rename(self._staging_place())
+                        removed += 1
+        return removed, self._sweep()
 
     def _entry(self, sha256: str) -> Path:
         if not _SHA256.fullmatch(sha256):

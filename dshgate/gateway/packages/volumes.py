@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable
 from enum import Enum, auto
 
 from dshgate.gateway.errors import Refused
-from dshgate.gateway.packages.limits import CHUNK_BYTES, MAX_LINK_HOPS
+from dshgate.gateway.packages.limits import CHUNK_BYTES, MAX_LINK_STEPS
 from dshgate.gateway.packages.names import quoted
 
 Chunks = Generator[bytes, None, None]
@@ -49,26 +49,24 @@ class Volume(ABC):
 
     def real(self, path: str) -> str | None:
         """The path without links, or None if it is missing, loops or leaves the volume."""
-        pending, done, hops = path.split("/")[::-1], "", 0
-        while pending:
+        pending, done = path.split("/")[::-1], ""
+        for _ in range(MAX_LINK_STEPS):
+            if not pending:
+                return done or "/"
             part = pending.pop()
-            if part == "..":
-                if not done:
-                    return None
+            if part in ("", "."):
+                continue
+            kind = None if part == ".." else self.kind(f"{done}/{part}")
+            if part == ".." and done:
                 done = done.rpartition("/")[0]
-            elif part not in ("", "."):
-                kind = self.kind(f"{done}/{part}")
-                if kind is Kind.LINK:
-                    target, hops = self.link_target(f"{done}/{part}"), hops + 1
-                    if target is None or hops > MAX_LINK_HOPS:
-                        return None
-                    pending += target.split("/")[::-1]
-                    done = "" if target.startswith("/") else done
-                elif kind is None:
-                    return None
-                else:
-                    done = f"{done}/{part}"
-        return done or "/"
+            elif kind is Kind.LINK and (target := self.link_target(f"{done}/{part}")):
+                pending += target.split("/")[::-1]
+                done = "" if target.startswith("/") else done
+            elif kind in (None, Kind.LINK):
+                return None
+            else:
+                done = f"{done}/{part}"
+        return None
 
 
 _KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind.LINK}
@@ -85,7 +83,7 @@ class Disk(Volume):
             return None
         try:
             return _KINDS.get(stat.S_IFMT(os.lstat(path).st_mode), Kind.SPECIAL)
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, ValueError):  # the last: a name that no file can have
             return None
 
     def entries(self, folder: str) -> Iterable[tuple[str, Kind]]:

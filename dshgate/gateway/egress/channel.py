@@ -32,6 +32,9 @@ class Channel:
         self._unsent.append((orjson.dumps(message), [os.dup(fd) for fd in descriptors]))
         self._write()
 
+    def fileno(self) -> int:
+        return self._sock.fileno()
+
     def close(self) -> None:
         self._loop.remove_reader(self._sock.fileno())
         self._loop.remove_writer(self._sock.fileno())

@@ -6,7 +6,6 @@ network. The gateway keeps every socket, so after a crash the next packet starts
 
 import asyncio
 import itertools
-import select
 import socket
 import ssl
 import time
@@ -23,7 +22,7 @@ from dshgate.gateway.egress.addresses import AddressBook
 from dshgate.gateway.egress.channel import MAX_MESSAGE, Message
 from dshgate.gateway.egress.proxy import Proxy
 from dshgate.gateway.egress.secrets import Secrets
-from dshgate.gateway.egress.worker import Worker
+from dshgate.gateway.egress.worker import Worker, any_readable
 from dshgate.gateway.errors import BadUsage, GatewayError, LaunchFailed
 from dshgate.policy.hosts import Endpoint, HostGrant, is_loopback
 
@@ -56,7 +55,7 @@ class Egress:
     async def close(self) -> None:
         for link in list(self.links.values()):
             link.close()
-        if self.worker:
+        if self.worker and self.worker.awake:
             await self.worker.flush(None)
         if self.worker:
             self.worker.end()
@@ -116,7 +115,7 @@ class Link:
             raise BadUsage(f"the hosts and secrets of {plugin} come to more than {MAX_MESSAGE} bytes")
 
     def _prepare_way_out(self, settings: "EgressSettings", secrets: Secrets) -> None:
-        proxy = Proxy.chosen(settings.proxy)
+        proxy = _proxy_for(settings, self._grants)
         trusted = _read_authorities(settings.ca_file) if settings.ca_file else b""
         self._order["proxy"] = proxy and asdict(proxy)
         self._order["ca_file"] = settings.ca_file and str(settings.ca_file)
@@ -156,13 +155,10 @@ class Link:
 
     async def settle(self) -> None:
         """Returns once every refusal so far has been passed to `denied`."""
-        if self._worker is None:
-            waiting = select.poll()
-            for sock in self._inside:
-                waiting.register(sock, select.POLLIN)
-            if waiting.poll(0):
-                self._hand_over()
-        if self._worker:
+        unread = any_readable(self._inside)
+        if unread and not self._worker:
+            self._hand_over()
+        if self._worker and (unread or self._worker.awake):
             await self._worker.flush(self._number)
 
     def close(self) -> None:
@@ -214,6 +210,11 @@ class Link:
         self._worker.channel.send(self._order, [sock.fileno() for sock in self._sockets()])
 
 
+def _proxy_for(settings: "EgressSettings", grants: "Grants") -> Proxy | None:
+    leaves = any(grant.host is None or not is_loopback(grant.host) for grant in grants.network)
+    return Proxy.chosen(settings.proxy) if leaves else None
+
+
 def _listen(endpoint: Endpoint) -> socket.socket:
     family = socket.AF_INET if endpoint.address.version == 4 else socket.AF_INET6
     try:
@@ -242,8 +243,7 @@ def egress_flags(policy: "Policy", grants: "Grants") -> list[str]:
     flags = []
     if grants.network and policy.egress.ca_file:
         _read_authorities(policy.egress.ca_file)
-    proxy = Proxy.chosen(policy.egress.proxy) if grants.network else None
-    if proxy and any(grant.host is None or not is_loopback(grant.host) for grant in grants.network):
+    if proxy := _proxy_for(policy.egress, grants):
         flags.append(
             f"connections go through the proxy {proxy}, so whether a granted name leads to a private "
             "address is for that proxy to check"

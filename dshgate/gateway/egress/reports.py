@@ -3,14 +3,13 @@
 import asyncio
 import time
 from collections import Counter
-from dataclasses import replace
 
 from dshgate.gateway.egress.channel import Channel
 from dshgate.gateway.egress.secrets import Secret, Secrets
 
 GATHER = 0.25  # seconds in which connections to one place become one record
 DIAL_PATIENCE = 2.0  # seconds after a refused name's lookup in which its port may yet be learnt
-BURST, PER_SECOND = 64, 8  # refusals that are named
+BURST, PER_SECOND = 64, 8  # refusals that are named; four times as many records name their target
 
 
 class Allowance:
@@ -30,10 +29,9 @@ class Allowance:
 class Reports:
     def __init__(self, channel: Channel, link: int, plugin: str, secrets: list[Secret]) -> None:
         self._channel, self._link, self._plugin = channel, link, plugin
-        # A revealed secret may be part of a name, and names are lower-cased.
-        lowered = [replace(secret, value=secret.value.lower()) for secret in secrets]
-        self._scrub = Secrets({}, (*secrets, *lowered)).scrub
+        self._scrub = Secrets({}, tuple(secrets)).scrub
         self._refusals = Allowance(BURST, PER_SECOND)
+        self._records = Allowance(4 * BURST, 4 * PER_SECOND)
         self._just_denied: set[str] = set()
         self._connections: Counter[tuple[str, str]] = Counter()
         self._looked_up: dict[str, asyncio.TimerHandle] = {}
@@ -61,7 +59,8 @@ class Reports:
             self._looked_up[name] = self._loop.call_later(DIAL_PATIENCE, self.denied, "host", name)
 
     def connection(self, target: str, status: str) -> None:
-        self._connections[target, status] += 1
+        named = (target, status) in self._connections or self._records.spend()
+        self._connections[target if named else "", status] += 1
         self._record_soon()
 
     def flush(self) -> None:

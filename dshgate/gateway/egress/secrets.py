@@ -110,7 +110,8 @@ class Secrets:
     def __init__(self, visible: dict[str, str], held: tuple[Secret, ...] = ()) -> None:
         self.visible = visible
         self.held = held
-        self._names = {spelling: secret.name for secret in held for spelling in spellings(secret.value)}
+        # In lower case too, which is how a value comes back that was put into a host's name.
+        self._names = {text: s.name for s in held for text in (*spellings(s.value), s.value.lower())}
         self._echo = re.compile("|".join(map(re.escape, sorted(self._names, key=len, reverse=True))))
 
     @classmethod

@@ -18,6 +18,7 @@ class Server:
         # Not a return: that would wait for resolver threads, and nothing may outlive the gateway.
         self._channel = Channel(socket.socket(fileno=0), self._obey, lambda: os._exit(0))
         asyncio.get_running_loop().set_exception_handler(self._report_fault)
+        self._channel.send({"do": "awake"})
 
     def _obey(self, order: Message, descriptors: list[int]) -> None:
         link = order["link"]

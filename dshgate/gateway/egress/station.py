@@ -162,7 +162,6 @@ class Station:
 
     async def _carry_in(self, client: Wire, endpoint: Endpoint) -> None:
         self._reports.connection(str(endpoint), "accepted")
-        client.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = await self._reach_plugin(endpoint)
         try:
             await duplex(client, server, client.splice_to(server), server.splice_to(client))

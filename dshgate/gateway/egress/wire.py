@@ -25,13 +25,14 @@ class Wire:
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, PIPE_SIZE)  # bounds what waits unsent
         self.sock, self.moved = sock, 0
         self._fd = sock.fileno()
         self._unread = b""
         self._loop = asyncio.get_running_loop()
 
     async def connect(self, address: tuple[str, int]) -> None:
-        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         with suppress(BlockingIOError):
             self.sock.connect(address)

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import select
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import dshgate
@@ -20,7 +21,7 @@ class Worker:
     """The process starts with its channel as standard input, and exits when that closes."""
 
     def __init__(self, receive: Callable[[Message], None], lost: Callable[[], None]) -> None:
-        self._receive = receive
+        self._receive, self._heard = receive, False
         self._flushes: list[asyncio.Future[None]] = []
         # With no search domain, the only name that the resolver asks for is the one that was granted.
         env = {"LOCALDOMAIN": "."} | {
@@ -39,6 +40,11 @@ class Worker:
             )
         self.channel = Channel(ours, self._received, lost)
 
+    @property
+    def awake(self) -> bool:
+        """Until it is, it has read no socket, so a short call need not wait to ask it anything."""
+        return self._heard or any_readable([self.channel])
+
     async def flush(self, link: int | None) -> None:
         """Returns once all that the process knows of this link, or has to record at all, has arrived."""
         done = asyncio.get_running_loop().create_future()
@@ -55,10 +61,19 @@ class Worker:
         return self._process.wait()
 
     def _received(self, message: Message, _: list[int]) -> None:
-        if message["do"] == "flushed":
+        if message["do"] == "awake":
+            self._heard = True
+        elif message["do"] == "flushed":
             self._flushes.pop(0).set_result(None)
         else:
             self._receive(message)
+
+
+def any_readable(sockets: Iterable[socket.socket | Channel]) -> bool:
+    waiting = select.poll()
+    for sock in sockets:
+        waiting.register(sock, select.POLLIN)
+    return bool(waiting.poll(0))
 
 
 def _import_path() -> list[str]:

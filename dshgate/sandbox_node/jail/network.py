@@ -71,7 +71,6 @@ def _listen(address: str, port: int) -> _socket.socket:
     if ":" in address:
         sock.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 1)
         sock.setsockopt(_socket.IPPROTO_IP, IP_FREEBIND, 1)  # IPv6 binds by interface address, not by route
-    sock.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)  # accepted sockets inherit it
     sock.bind((address, port))
     sock.listen(BACKLOG)
     return sock

@@ -22,6 +22,13 @@ _BASED_INTEGER = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NEEDS_NO_QUOTES = re.compile(r"(?:[^\W\d]|\.{1,2}/|~/|/|\.[^\W\d])(?:[\w./@+-]|:(?=[\w@./]))*")
 _WORDS_OF_YAML = frozenset({"null", "true", "false", "yes", "no", "on", "off", "y", "n", ".inf", ".nan"})
+_SLIPS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"(^ *|:)[\xa0\u3000]": "this line has a no-break or full-width space; use a plain one",
+    r"^[^:]*：": "this line has a full-width colon; use a plain one, with a space after it",
+    r"^ *[\w-]+:[^\s:]\S*\s*$": "put a space after the colon",
+    r"^```": "take out the Markdown fence",
+}
 
 
 class Unquoted(str):
@@ -177,11 +184,15 @@ def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> BadYaml:
     message = f"not valid YAML: {error.problem}"
     if error.context and context:
         message += f" {error.context} that starts on line {context.line + 1}"
-    if mark and text[mark.index : mark.index + 1] == "\t":
-        message += "; indent with spaces, not tabs"
-    elif "alias" in (error.context or ""):
-        message += '; put a pattern that starts with * in quotes, like "*"'
-    return BadYaml(mark.line + 1 if mark else 1, message)
+    line = mark.line + 1 if mark else 1
+    if "alias" in (error.context or ""):
+        return BadYaml(line, message + '; put a pattern that starts with * in quotes, like "*"')
+    # The parser often stumbles one line after the cause.
+    for number, source in reversed(list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]):
+        for pattern, cure in _SLIPS.items():
+            if re.search(pattern, source.partition("#")[0]):
+                return BadYaml(number, f"not valid YAML: {cure}")
+    return BadYaml(line, message)
 
 
 def as_json(value: Any) -> Any:

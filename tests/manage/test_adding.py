@@ -74,7 +74,7 @@ def test_a_plugin_that_needs_config_can_be_added(empty):
 
 
 def test_add_puts_what_a_plugin_needs_beside_it(empty):
-    body = "ctx.web.registerSearchProvider({ id: 's', available: () => true, search: async () => ({ sources: [] }) })"
+    body = "ctx.web.registerSearchProvider({ id: 's', available: () => true, search: async () => ({}) })"
     empty.run("add", empty.plugin("searcher", body, inject=("web",))["source"], status=0)
     added = entry(empty, "searcher")
     assert added["with"] == ["builtin:dsh-tool-web"] and added["tools"]["web_search"] == "allow"

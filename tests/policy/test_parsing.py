@@ -39,9 +39,8 @@ def test_defaults_grant_nothing():
     assert not (policy.remote.enabled or policy.dynamic.enabled or plugin.tools)
     assert not any((plugin.files.read, plugin.files.write, plugin.network, plugin.exec, plugin.host))
     assert (plugin.on_ask, plugin.start) == ("ask", "auto")
-    assert dict(plugin.limits) == dict(
-        memory=512 * MIB, timeout=55, processes=128, open_files=1024, disk=GIB, result=MIB, idle=None
-    )
+    assert Limits.yaml_keys() == ["memory", "timeout", "processes", "open_files", "disk", "result", "idle"]
+    assert list(dict(plugin.limits).values()) == [512 * MIB, 55, 128, 1024, GIB, MIB, None]
 
 
 @pytest.mark.parametrize("empty", ["", "null", "~", "[]", "{}", '""'])
@@ -172,7 +171,10 @@ def test_a_plugin_name_is_one_plain_path_component(name):
         ("version: 2", "reads version 1"),
         ("- a", "expected a mapping"),
         ("version: 1\n---\nversion: 1", ":2: a second YAML document"),
-        ("version: 1\nplugins:\n\tp: {}", ":3: not valid YAML"),
+        ("version: 1\nplugins:\n\tp: {}", ":3: not valid YAML: indent with spaces"),
+        ("version:\xa01\nplugins: {}", ":1: not valid YAML: this line has a no-break"),
+        ("version: 1\nworkspace：./w\nplugins: {}", ":2: not valid YAML: this line has a full-width colon"),
+        ("version:1\nplugins: {}", ":1: not valid YAML: put a space"),
         ("version: 1\n# 笔记".encode("gbk"), ":2: this is not UTF-8"),
         ("version: 1\nworkspace: \x1b", ":2: YAML does not allow the character U+001B"),
         ("version: 1\na: &a [*a]", "names no earlier anchor"),

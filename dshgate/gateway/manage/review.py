@@ -112,7 +112,7 @@ def _conditions(rule: ToolRule) -> str:
 
 def _reach(grants: Grants, policy: Path) -> dict[str, list[str]]:
     powers = " and ".join(grants.hooks.may) or "watch"
-    rows = {
+    rows: dict[str, list[str]] = {
         "reads": [spelled(path, policy) for path in grants.files.read],
         "writes": [spelled(path, policy) for path in grants.files.write],
         "home": [f"{name} from {spelled(path, policy)}" for name, path in grants.home.items()],
@@ -127,7 +127,9 @@ def _reach(grants: Grants, policy: Path) -> dict[str, list[str]]:
     rows = {label: items for label, items in rows.items() if items} or {"grants": ["none"]}
     usual = Limits()
     limits = [f"{key} {_limit(key, value)}" for key, value in grants.limits if value != getattr(usual, key)]
-    return rows | ({"limits": limits} if limits else {})
+    if limits:
+        rows["limits"] = limits
+    return rows
 
 
 def _secret(name: str, rule: SecretRule) -> str:
@@ -151,7 +153,7 @@ def _risks(grants: Grants) -> Iterator[str]:
         "HologramAgent's vault secrets": "vault" in grants.host,
     }
     if distant and (what := [text for text, granted in seen.items() if granted]):
-        yield f"it sees {' and '.join(what)}, and can send what it sees to {', '.join(distant)}"
+        yield f"it sees {', '.join(what)}, and can send what it sees to {', '.join(distant)}"
     for program in filter(is_interpreter, grants.exec):
         yield f"{program} is a shell or interpreter: it can do whatever the other grants allow"
     if "vault" in grants.host:

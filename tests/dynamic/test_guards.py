@@ -43,7 +43,7 @@ REFUSED = {
     "browser": {"code": {"host": "return {}", "client": "return {}"}},
     "empty": {"code": {}},
     "256 KiB": {"code": {"host": "/" * (tools.MAX_CODE + 1)}},
-    "plugin": {"plugin": {"kind": "new", "idPrefix": "../up"}},
+    "3 to 6": {"plugin": {"kind": "new", "idPrefix": "../up"}},
     "no dynamic plugin": {"plugin": {"kind": "existing", "pluginId": "../catalog"}},
 }
 
@@ -65,9 +65,7 @@ async def test_definitions_are_bounded_in_number(model, monkeypatch):
     package = await model.define(source("n"))
     assert await model.define(source("n"), package) == package, "the same content is the same package"
     assert "limit of 1 dynamic" in await model.error("cordis_define", **definition(source("n")))
-    assert "limit of 1 packages" in await model.error(
-        "cordis_define", **definition("", "demo-1") | {"code": {"host": "1"}}
-    )
+    assert "limit of 1 packages" in await model.error("cordis_define", **definition("1", "demo-1"))
 
 
 async def test_an_approval_covers_one_package_and_always_one_plugin(model):
@@ -102,9 +100,10 @@ async def test_reject_is_final_and_stops_the_run_and_ends_always(model):
 
 
 async def test_approve_shows_the_source_escaped(model):
-    package = await model.define("// fine\u202e\r\x1b[2K\u2028return {}\n// more")
+    package = await model.define("// fine\u202e\x1b[2K\rone()\r\n// more\u2028two()")
     shown = await model.deployer("approve", package, "--dry-run")
-    assert "1 | // fine\\u202e\\r\\x1b[2K\\u2028return {}\n" in shown and "2 | // more" in shown
+    lines = [line.partition(" | ")[2] for line in shown.splitlines() if " | " in line]
+    assert lines == ["// fine\\u202e\\x1b[2K\\r", "one()", "// more\\u2028", "two()"]
     assert await model.run(package) == "awaiting-approval"
 
 
@@ -163,8 +162,10 @@ async def test_a_tool_cannot_take_anothers_name(site, name):
 
 
 async def test_the_dynamic_grants_are_the_ceiling_and_a_change_takes_effect_at_once(site):
-    async def is_denied():
-        return await model.calc() is None and "calc" in [tool.name for tool in gateway.tools()]
+    async def denials():
+        result = await gateway.call("calc", {}, Caller("test"))
+        assert not result.ok
+        return result.denials
 
     (site.workspace / "note").write_text("granted")
     site.deploy({}, dynamic=WRITES)
@@ -173,8 +174,7 @@ async def test_the_dynamic_grants_are_the_ceiling_and_a_change_takes_effect_at_o
         await model.running(source("fs.readFileSync('note')"))
         assert await model.calc() == "granted"
         site.write_policy({}, dynamic={"enabled": True})
-        await until(is_denied)
-        (denial,) = (await gateway.call("calc", {}, Caller("test"))).denials
+        (denial,) = await until(denials)
         assert denial.grant.startswith("dynamic:")
         (plugin,) = gateway.dynamic.plugins.values()
         site.write_policy({}, dynamic={"enabled": False})
@@ -215,3 +215,10 @@ def test_a_damaged_catalog_costs_only_the_dynamic_plugins(site):
     stored(site, "catalog").write_text("{")
     assert site.call("hello")["text"] == "hi"
     assert "catalog.json is damaged" in site.call("cordis_inspect_self")["text"]
+
+
+async def test_what_a_package_registers_is_bounded(model, monkeypatch):
+    monkeypatch.setattr(runs, "MAX_TOOLS", 0)
+    assert "limit of 0 tools" in await model.error(
+        "cordis_run", **await model.approved(source("n")), mode="run"
+    )

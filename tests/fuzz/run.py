@@ -2,7 +2,7 @@
 
     python -m tests.fuzz.run [--seconds 60] [TARGET...]
 
-An input that fails is left in build/fuzz/. Once it is fixed, add it to FINDINGS in `test_targets.py`.
+An input that fails is left in build/fuzz/. Once it is fixed, add it to its target's seeds, which are tests.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """For each parser that we wrote: what must hold for any bytes, and valid inputs to start from."""
 
+import asyncio
 import json
 import re
 import ssl
@@ -7,11 +8,16 @@ import struct
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from types import SimpleNamespace
 
 from dshgate.gateway.egress import opening
+from dshgate.gateway.errors import CallFailed
 from dshgate.gateway.hosts.hologram.memory import Arena, BadMemory, Reference, read_superblock
 from dshgate.gateway.hosts.hologram.segment import Field, Segment
 from dshgate.gateway.runtime.channel import Breach, Frames
+from dshgate.gateway.runtime.exchange import Exchange
+from dshgate.gateway.runtime.results import read_result
+from dshgate.gateway.runtime.session import Session
 from dshgate.gateway.trust import audit_chain, manifest
 from dshgate.gateway.trust.lock import Lock, Manifest, Pin, dump_lock, parse_lock
 from dshgate.policy import cures, hosts, quantities
@@ -44,6 +50,41 @@ def frames(data):
     """How the stream is cut into reads changes nothing."""
     cut = sum(data) % (len(data) + 1)
     assert messages(data) == messages(data[:cut], data[cut:])
+
+
+async def one_call(data):
+    async def approve(reason):
+        assert isinstance(reason, str)
+        return False
+
+    def kill(*_):
+        session.fail(CallFailed("ended"))
+
+    session = Session("p", {"inject": lambda _: None}, kill, lambda text: text.replace("secret", "*"))
+    closed = SimpleNamespace(is_closing=lambda: True, abort=lambda: None)
+    session.channel.connection_made(closed)
+    reply = session.request("call", {}, 60, "overdue", Exchange("tool", approve))
+    session.channel.consume(data + b"\n")
+    await asyncio.sleep(0)
+    kill()
+    with suppress(CallFailed):
+        result = read_result("p", await reply, 1000)
+        assert len(result.text.encode()) <= 1000 + len(result.content)
+        assert all(
+            block["type"] in ("text", "image") and "secret" not in block.get("data", "")
+            for block in result.content
+        )
+
+
+@target(
+    '{"id":1,"result":{"isError":false,"content":["secret",{"type":"text","text":"é"},{"a":[1e3]}]}}',
+    '{"id":1,"result":{"isError":true,"content":{"type":"image","data":"AA==","mimeType":"image/png"}}}',
+    '{"id":7,"method":"approval","params":{"request":1,"reason":"r"}}\n{"id":1,"error":{"message":"m"}}',
+    '{"method":"inject","params":{"text":"t"}}',
+)
+def replies(data):
+    """Whatever a sidecar sends, the call ends in a bounded result or in CallFailed."""
+    asyncio.run(one_call(data))
 
 
 SCHEMA = {"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"pattern": "^a+$"}}}

@@ -271,3 +271,18 @@ def test_closing_leaves_no_descriptor(site, small_files):
         fill(audit, 100)
     verify_log(site.state)
     assert set(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_plugins_life_is_in_the_log_and_its_arguments_are_not(site, log):
+    body = """tool('echo', a => a.text)
+    tool('dial', () => fetch('http://unlisted.example/').catch(() => { throw new Error('refused') }))
+    tool('hog', async () => { for (const all = []; ; await sleep(5)) all.push(Buffer.alloc(1 << 23, 1)) })"""
+    site.deploy({"notes": site.plugin("notes", body, limits={"memory": "128MiB"})})
+    assert site.call("echo", {"text": "private words"})["ok"]
+    assert not site.call("dial")["ok"] and not site.call("hog")["ok"]
+    seen = {record["event"] for record in read_records(site.state) if record.get("plugin") == "notes"}
+    assert seen >= {"pin", "launch", "call", "denial", "kill"}
+    assert b"private" not in log.read_bytes().replace(os.fsencode(site.root), b"")
+    assert "tool=echo" in site.run("audit", "--arguments", '{"text": "private words"}', status=0).stdout
+    assert "network:" in site.run("audit", "--event", "denial", status=0).stdout
+    site.run("audit", "--verify", status=0)

@@ -1,6 +1,7 @@
 """What `approve` and `reject` answer: a call or a dynamic plugin's package, found by its id and shown."""
 
 import json
+import re
 from pathlib import Path
 
 from dshgate.gateway.cli.signing import owners_state
@@ -13,6 +14,9 @@ from dshgate.gateway.trust.audit import Audit
 from dshgate.gateway.trust.signatures import Signer
 
 Request = WaitingCall | Package
+
+# As JavaScript ends a line, or code could hide behind `//`. The unusual ends stay, to be shown escaped.
+_LINE_END = re.compile(r"\r?\n|(?<=[\r\u2028\u2029])")
 
 
 class Requests:
@@ -90,7 +94,7 @@ def headline(request: Request) -> str:
 def in_full(request: Request) -> str:
     """Nothing is cut, and no line of untrusted text can pass for one of ours."""
     if isinstance(request, Package):
-        source = enumerate(request.code.split("\n"), 1)
+        source = enumerate(_LINE_END.split(request.code), 1)
         lines = [f"purpose, as the model gives it: {request.purpose}", "source:"]
         lines += [f"{number:>5} | {line}" for number, line in source]
     else:

@@ -4,6 +4,7 @@ Nothing here is trusted to say what may run: `consent.py` decides that, from a p
 """
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,8 +23,9 @@ from dshgate.gateway.trust.lock import Manifest
 MAX_PLUGINS = 32
 MAX_PACKAGES = 64  # of one plugin
 
+_PREFIX = "[a-z]{3,6}"
 # Both become file names.
-PluginId = Annotated[str, Field(pattern=r"^[a-z]{3,6}-[0-9]{1,12}$")]
+PluginId = Annotated[str, Field(pattern=f"^{_PREFIX}-[0-9]{{1,12}}$")]
 PackageId = Annotated[str, Field(pattern=r"^pkg-[0-9a-f]{1,64}$")]
 Mode = Literal["run", "update"]
 
@@ -187,6 +189,8 @@ class Catalog:
 
 
 def _new_definition(contents: Contents, prefix: str) -> Definition:
+    if not re.fullmatch(_PREFIX, prefix):
+        raise CallFailed("plugin.idPrefix must be 3 to 6 lower-case letters, a to z")
     if len(contents.plugins) >= MAX_PLUGINS:
         raise Refused(
             f"the limit of {MAX_PLUGINS} dynamic plugins is reached; remove one with cordis_undefine"

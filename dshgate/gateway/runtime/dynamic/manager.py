@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from dshgate.gateway.errors import CallFailed, GatewayError, LaunchFailed, Refused
@@ -17,6 +16,7 @@ from dshgate.gateway.runtime.dynamic.runs import Runs
 from dshgate.gateway.runtime.messages import Caller, CallResult, OwnTool, Tool
 from dshgate.gateway.runtime.probe import check_syntax
 from dshgate.gateway.runtime.supervisor import Facilities
+from dshgate.gateway.runtime.traces import delete_traces
 from dshgate.gateway.runtime.vault import mask
 
 View = dict[str, Any]
@@ -131,17 +131,10 @@ class Dynamic:
         self._runs.follow()
         self._consent.forget(definition, packages)
         await self._runs.stopped()
-        await asyncio.to_thread(self._delete_traces, f"@{definition.id}")
+        deployment = self._facilities.deployment
+        await asyncio.to_thread(delete_traces, deployment.state, deployment.path, f"@{definition.id}")
         self._record("undefine", definition.id)
         return {"pluginId": definition.id, "wasRunning": definition.active is not None}
-
-    def _delete_traces(self, name: str) -> None:
-        state, policy = self._facilities.deployment.state, self._facilities.deployment.path
-        log, home = state.log(policy, name), state.home(policy, name)
-        with self._facilities.store.scratch() as trash:
-            for path in filter(Path.exists, (log, log.with_name(f"{log.name}.1"), home)):
-                path.chmod(0o700)  # a folder must be writable to be moved
-                path.rename(Path(trash, path.name))
 
     async def _inspect(self, arguments: View, _: Caller) -> View:
         contents = self._catalog.read()

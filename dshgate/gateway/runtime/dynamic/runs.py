@@ -18,6 +18,7 @@ from dshgate.policy.decisions import name_problem
 from dshgate.policy.models import Grants, HookGrant, PluginRules, ToolRule
 
 POLL_SECONDS = 0.25
+SETTLE_SECONDS = 5.0
 MAX_TOOLS = 64  # of one package
 MAX_MANIFEST = 256 << 10  # bytes
 MAX_ERROR = 8000  # characters
@@ -54,10 +55,9 @@ class Runs:
                         self._claim(attempt.id, package)
 
     async def settle(self) -> None:
-        """Wait for the first starts that this gateway has claimed, and for its stops."""
+        """Give the first starts that this gateway has claimed a moment, but never hold up its host."""
         if self._starts:
-            await asyncio.wait(self._starts.values())
-        await self.stopped()
+            await asyncio.wait(self._starts.values(), timeout=SETTLE_SECONDS)
 
     async def progress(self, attempt_id: str) -> None:
         """Wait for a start to end if it is this gateway's, else for a moment."""
@@ -81,7 +81,7 @@ class Runs:
         for task in self._starts.values():
             task.cancel()
         self._offer({})
-        await self.settle()
+        await self.stopped()
 
     async def _poll(self) -> None:
         seen: object = ()
@@ -138,6 +138,7 @@ class Runs:
 
     async def _start(self, attempt_id: str, package: Package) -> None:
         plugin = self._plugin(package, Manifest.model_validate({}))
+        self._facilities.audit.record("run", plugin=plugin.name, id=package.id)
         try:
             if self._stops:
                 await asyncio.wait(self._stops)  # the old run ends before the new one begins
@@ -180,7 +181,9 @@ def _rules(ceiling: Grants, package: Package, manifest: Manifest) -> PluginRules
     grants = {name: getattr(ceiling, name) for name in Grants.model_fields}
     if not manifest.hooks:
         grants["hooks"] = HookGrant()  # or its every crash would deny the calls that a guard may check
-    return PluginRules.model_construct(**grants, source=f"dynamic:{package.id}", tools={"*": ToolRule()})
+    return PluginRules.model_construct(
+        **grants, source=f"dynamic:{package.id}", tools={"*": ToolRule(action="allow")}
+    )
 
 
 async def _describe(plugin: Plugin) -> Manifest:

@@ -27,7 +27,7 @@ def _tool(name: str, description: str, parameters: dict[str, Any]) -> Tool:
 
 _PLUGIN_ID = _text("As cordis_define returned it.")
 _PACKAGE_ID = _text("One version of that plugin, as cordis_define returned it.")
-_PREFIX = _text("3 to 6 lower-case letters, to which a number is added.", pattern="^[a-z]{3,6}$")
+_PREFIX = _text("3 to 6 lower-case letters, to which a number is added.")
 _TARGET = {
     "oneOf": [
         _closed({"kind": {"type": "string", "const": "new"}, "idPrefix": _PREFIX}),

@@ -96,7 +96,9 @@ class Site:
 
     def call(self, tool, arguments=None, **options):
         """`dshgate call --json`, with the exit status added as "status"."""
-        done = self.run("call", tool, "-", "--json", input=json.dumps(arguments or {}, default=str), **options)
+        done = self.run(
+            "call", tool, "-", "--json", input=json.dumps(arguments or {}, default=str), **options
+        )
         return json.loads(done.stdout) | {"status": done.returncode}
 
     def gateway(self):

@@ -3,17 +3,15 @@
 import os
 from collections import deque
 from collections.abc import Iterator
-from functools import cache
 
 from dshgate.gateway.runtime.paths import lineage, resolve, within
 
 # Hidden under these names in any folder that is searched. A second part is a file within the first.
 _BY_NAME: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(
-        [".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".password-store", ".netrc", ".pgpass", ".git-credentials", ".npmrc", ".pypirc", ".vault-token", ".mozilla", ".thunderbird"],
-        (),
-    ),
-    ".dsh": (".credentials.yaml", ".credentials.yml", ".credentials.json", ".env"),
+    **dict.fromkeys((".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store"), ()),
+    **dict.fromkeys((".netrc", ".pgpass", ".git-credentials", ".npmrc", ".pypirc", ".vault-token"), ()),
+    **dict.fromkeys((".mozilla", ".thunderbird"), ()),
+    ".dsh": (".credentials.yaml", ".env"),
     ".config": ("gh", "gcloud", "rclone", "git/credentials", "google-chrome", "chromium"),
     ".cargo": ("credentials", "credentials.toml"),
     ".local": ("share/keyrings",),
@@ -34,17 +32,12 @@ def _named(folder: str, name: str) -> list[str]:
     return [f"{folder}/{name}/{part}" for part in _BY_NAME[name]] or [f"{folder}/{name}"]
 
 
-@cache
-def _known(home: str, dsh_home: str) -> list[str]:
+def _known() -> list[str]:
     """At their real places, so that a credential folder which is a link is hidden where it lives."""
+    home, dsh_home = os.path.expanduser("~"), os.environ.get("DSH_HOME")
     paths = [*_ABSOLUTE, *(path for name in _BY_NAME for path in _named(home, name))]
-    paths += [f"{dsh_home}/{part}" for part in _BY_NAME[".dsh"] if dsh_home]
+    paths += [os.path.abspath(f"{dsh_home}/{part}") for part in _BY_NAME[".dsh"] if dsh_home]
     return [resolve(path).real for path in paths]
-
-
-def _known_here() -> list[str]:
-    dsh_home = os.environ.get("DSH_HOME", "")
-    return _known(os.path.expanduser("~"), dsh_home and os.path.abspath(dsh_home))
 
 
 def _by_name_above(path: str) -> Iterator[str]:
@@ -55,7 +48,7 @@ def _by_name_above(path: str) -> Iterator[str]:
 
 
 def is_credential(path: str) -> bool:
-    return any(within(path, credential) for credential in (*_known_here(), *_by_name_above(path)))
+    return any(within(path, credential) for credential in (*_known(), *_by_name_above(path)))
 
 
 def is_in_repository(path: str) -> bool:
@@ -93,7 +86,7 @@ def _kernel_mounts() -> Iterator[str]:
 
 def carve_outs(grants: list[str]) -> tuple[set[str], set[str]]:
     """The existing real paths beneath these grants that are to be hidden, and those to be read-only."""
-    hidden, frozen = {*_known_here(), *_kernel_mounts()}, set()
+    hidden, frozen = {*_known(), *_kernel_mounts()}, set()
     for grant in grants:
         hidden.update(_by_name_above(grant))
         for folder, name in _search(grant):

@@ -18,7 +18,10 @@ from dshgate.gateway.trust.lock import lock_path
 from dshgate.policy.models import Grants
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev", "/run")
-_SYSTEM_FOLDERS = ["/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/sbin", "/snap", "/usr", "/var/spool", "/var/lib/dpkg"]
+_SYSTEM_FOLDERS = (
+    *("/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/sbin", "/snap", "/usr"),
+    *("/var/spool", "/var/lib/dpkg"),
+)
 _SYSTEM_PARENTS = ("/opt", "/var/lib", "/var/log", "/var/cache")  # folders beneath these may be granted
 # Where HologramAgent's stock unit keeps its own. A running HA adds the folders that it really uses.
 _HA_DATA = "/var/lib/hologram"

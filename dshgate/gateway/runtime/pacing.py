@@ -9,7 +9,7 @@ BURST_SECONDS = 0.05
 
 
 class PacedProtocol(asyncio.Protocol):
-    """Stops reading for a while once `consume` has had more than its share. The sandbox's writes then block."""
+    """Stops reading for a while once `consume` has had more than its share, so the writer blocks."""
 
     def __init__(self) -> None:
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()

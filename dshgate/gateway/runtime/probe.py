@@ -21,6 +21,7 @@ async def throwaway(
     rules: PluginRules,
     packages: Sequence[PinnedPackage] = (),
     with_grants: bool = False,
+    code: str | None = None,
 ) -> AsyncIterator[Sandbox]:
     """Its home is new and is deleted afterwards. Without `with_grants` it has no network and no secret."""
     if not with_grants:
@@ -28,7 +29,9 @@ async def throwaway(
     facilities = Facilities(deployment)
     try:
         with facilities.store.scratch() as folder:
-            launch = Launch(name, rules, packages, Path(folder, "home"), Log(None), rehearsal=not with_grants)
+            launch = Launch(
+                name, rules, packages, Path(folder, "home"), Log(None), code, rehearsal=not with_grants
+            )
             sandbox = Sandbox(launch, facilities)
             await sandbox.open()
             try:

@@ -71,6 +71,11 @@ class Sandbox:
     def alive(self) -> bool:
         return not self._cause and not self.session.channel.closed.done()
 
+    @property
+    def pid(self) -> int:
+        """The sidecar's, as the host numbers it."""
+        return self._jail.program_pid if self._jail else 0
+
     async def open(self) -> None:
         """Start the sidecar, and check the pinned bytes while Node boots. No plugin code has run yet."""
         launch, store = self._launch, self._facilities.store
@@ -109,8 +114,8 @@ class Sandbox:
             loop.connect_read_pipe(lambda: self._output, os.fdopen(jail.output, "rb", buffering=0)),
         )
         self._ending = loop.create_task(self._await_end(jail))
-        await asyncio.shield(self._connecting)
         await self.link.attach(jail.sockets, jail.new_socket)
+        await asyncio.shield(self._connecting)
 
     def _verify(self) -> None:
         launch = self._launch
@@ -211,14 +216,16 @@ class Sandbox:
     def _describe_death(self, status: int) -> str:
         tail = list(self._launch.log.tail)
         if status == -signal.SIGABRT and any("out of memory" in line for line in tail):
-            return f"ran out of memory; raise its `limits.memory`, now {format_size(self._launch.rules.limits.memory)}"
+            limit = format_size(self._launch.rules.limits.memory)
+            return f"ran out of memory at the limit of {limit}; raise `limits.memory` to allow more"
         how = f"exited with status {status}" if status >= 0 else f"died ({signal.strsignal(-status)})"
         return "\n  ".join([f"{how}. Its last output:", *tail[-_LAST_LINES:]]) if tail else how
 
     def _exceeded(self, key: str, peak: int) -> None:
         """On a watchdog thread: stop the growth now, and leave the rest to the loop."""
         limit = format_size(getattr(self._launch.rules.limits, key))
-        reason = f"its {key} reached {peak / MIB:.0f}MiB, over the limit of {limit}; raise `limits.{key}` to allow more"
+        reason = f"its {key} reached {peak / MIB:.0f}MiB, over the limit of {limit}"
+        reason += f"; raise `limits.{key}` to allow more"
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(lambda: self.kill(key, reason, peak=peak))
         assert self._jail

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dshgate.gateway.errors import CallFailed, GatewayError
@@ -38,7 +38,7 @@ class Session:
     def __init__(
         self,
         name: str,
-        notices: dict[str, Callable[[dict[str, Any]], None]],
+        notices: Mapping[str, Callable[[dict[str, Any]], None]],
         kill: Callable[[str, str], None],
         scrub: Callable[[str], str] | None,
     ) -> None:
@@ -130,8 +130,8 @@ class Session:
 
     def _asked(self, question: int, params: dict[str, Any]) -> None:
         """An ask counts only within a call, and is about that call, whatever tool the sidecar names."""
-        number, reason = params.get("request"), params.get("reason")
-        pending = self._pending.get(number) if type(number) is int else None
+        number = params["request"] if type(params.get("request")) is int else 0
+        pending, reason = self._pending.get(number), params.get("reason")
         approve = pending and pending.exchange and pending.exchange.approve
         if not pending or not approve or pending.reply.done() or pending.asking or pending.asks >= MAX_ASKS:
             if self.channel.is_backed_up:

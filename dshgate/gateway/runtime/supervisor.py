@@ -66,6 +66,10 @@ class Plugin:
         return self._sandbox is not None and self._sandbox.loaded and self._sandbox.alive
 
     @property
+    def pid(self) -> int | None:
+        return self._sandbox.pid if self._sandbox and self.running else None
+
+    @property
     def is_eager(self) -> bool:
         """Whether a serving gateway starts it without waiting for a call."""
         pin, rules = self.pin, self.rules

@@ -21,7 +21,7 @@ class JailError(Exception):
 
 
 class Jail:
-    """`channel` and `output` belong to whoever launched it; the rest is closed when the jail ends."""
+    """`channel`, `output` and `sockets` belong to whoever launched it."""
 
     def __init__(self, control: socket.socket, channel: socket.socket, output: int) -> None:
         self.channel, self.output = channel, output
@@ -52,7 +52,7 @@ class Jail:
                 open(their_output, "wb", buffering=0),
                 open(os.memfd_create("spec"), "w+b") as file,
             ):
-                file.write(marshal.dumps(spec))
+                file.write(marshal.dumps(dict(spec)))
                 file.seek(0)
                 fds = [file.fileno(), their_control.fileno(), their_channel.fileno(), their_output]
                 socket.send_fds(process.launcher(), [b"!"], fds)
@@ -78,7 +78,8 @@ class Jail:
     async def new_socket(self) -> socket.socket:
         """An unconnected TCP socket in the jail's network namespace."""
         self._control.send(b"!")
-        self._socket_requests.append(request := self._loop.create_future())
+        request: asyncio.Future[socket.socket] = self._loop.create_future()
+        self._socket_requests.append(request)
         return await request
 
     def _receive(self) -> None:
@@ -129,7 +130,5 @@ class Jail:
         for fd in (self._pidfd, self._scratch):
             os.close(fd)
         self._pidfd = self._scratch = -1
-        for sock in self.sockets:
-            sock.close()
         if not self.ended.done():
             self.ended.set_result(-signal.SIGKILL if self._status is None else self._status)

@@ -88,7 +88,7 @@ def _access(error: int) -> str:
     return "Give this user access to it, or take the grant out."
 
 
-def _cure(layer: str, error: int) -> str:
+def cure_for(layer: str, error: int) -> str:
     if layer == "landlock" and error in (errno.ENOSYS, errno.EOPNOTSUPP, errno.ERANGE, errno.EPERM):
         return _landlock(error)
     if layer == "libseccomp":
@@ -103,4 +103,4 @@ def _cure(layer: str, error: int) -> str:
 
 
 def explain(layer: str, error: int, detail: str) -> str:
-    return f"the sandbox could not be built ({layer}: {detail}). {_cure(layer, error)}".strip()
+    return f"the sandbox could not be built ({layer}: {detail}). {cure_for(layer, error)}".strip()

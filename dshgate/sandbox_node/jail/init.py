@@ -31,7 +31,7 @@ _STACK_BYTES = 8 << 20
 _PENDING_SIGNALS = 1024
 
 
-def tell(control: socket.socket, message: tuple[object, ...], fds: Sequence[int] = ()) -> None:
+def tell(control: socket.socket, message: tuple[str | int, ...], fds: Sequence[int] = ()) -> None:
     socket.send_fds(control, [marshal.dumps(message)], fds)
 
 

@@ -37,8 +37,11 @@ _RIGHTS = {
 }
 
 
-def abi() -> int:
-    return kernel.call("landlock_create_ruleset", None, 0, _CREATE_RULESET_VERSION)
+def usable_abi() -> int:
+    version = kernel.call("landlock_create_ruleset", None, 0, _CREATE_RULESET_VERSION)
+    if version < LEAST_ABI:
+        raise OSError(errno.ERANGE, f"this kernel has Landlock ABI {version}")
+    return version
 
 
 def _rules(spec: Spec) -> list[tuple[str, int]]:
@@ -53,9 +56,7 @@ def _rules(spec: Spec) -> list[tuple[str, int]]:
 
 
 def restrict_self(spec: Spec) -> None:
-    version = abi()
-    if version < LEAST_ABI:
-        raise OSError(errno.ERANGE, f"this kernel has Landlock ABI {version}")
+    version = usable_abi()
     handled = _ALL_OF_ABI_3 | (IOCTL_DEV if version >= 5 else 0)
     ruleset_attr = struct.pack("QQQ", handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0)
     ruleset = kernel.call("landlock_create_ruleset", ruleset_attr, len(ruleset_attr), 0)

@@ -26,8 +26,9 @@ def _compile_filters() -> list[bytes] | str:
     """The filters without and with process creation, or why there are none."""
     reader, writer = os.pipe()
     if os.fork() == 0:
+        compiled: list[bytes] | str
         try:
-            compiled: object = [seccomp.compile_filter(spawn, os.uname().machine) for spawn in (False, True)]
+            compiled = [seccomp.compile_filter(spawn, os.uname().machine) for spawn in (False, True)]
         except Exception as error:
             compiled = str(error)
         os.write(writer, marshal.dumps(compiled))

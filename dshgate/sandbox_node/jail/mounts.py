@@ -172,7 +172,7 @@ def enter_root(spec: Spec, trees: dict[int, int]) -> None:
 
 
 def confirm_access(mounts: list[Mount]) -> None:
-    """Without capabilities: a grant that the sandbox's uid cannot use fails the launch, not the first call."""
+    """Without capabilities: a grant that the sandbox's uid cannot use fails the launch, not a call."""
     for mount in mounts:
         wanted = {"read": os.R_OK, "write": os.W_OK, "home": os.W_OK}.get(mount["kind"])
         if wanted and not os.access(mount["target"], wanted):

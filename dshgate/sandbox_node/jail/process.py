@@ -31,7 +31,7 @@ def launcher() -> socket.socket:
         with theirs:
             process = subprocess.Popen(
                 command(),
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

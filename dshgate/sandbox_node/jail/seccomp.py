@@ -16,14 +16,16 @@ ALLOW = 0
 _INT = 0xFFFFFFFF  # the kernel reads only these bits of an int
 
 _ALWAYS = {
-    "memory": "brk madvise membarrier mincore mprotect mremap msync munmap pkey_alloc pkey_free pkey_mprotect",
-    "descriptors": """close close_range dup dup2 dup3 eventfd eventfd2 pipe pipe2 flock lseek read readv pread64
-        preadv preadv2 write writev pwrite64 pwritev pwritev2 sendfile copy_file_range fadvise64 fsync
-        fdatasync ftruncate""",
-    "paths": """access faccessat faccessat2 chdir fchdir getcwd getdents getdents64 stat lstat fstat newfstatat
-        statx statfs fstatfs readlink readlinkat link linkat symlink symlinkat rename renameat renameat2
-        rmdir unlink unlinkat truncate umask utime utimes utimensat futimesat getxattr lgetxattr fgetxattr
-        listxattr llistxattr flistxattr inotify_init inotify_init1 inotify_add_watch inotify_rm_watch""",
+    "memory": """brk madvise membarrier mincore mprotect mremap msync munmap pkey_alloc pkey_free
+        pkey_mprotect""",
+    "descriptors": """close close_range dup dup2 dup3 eventfd eventfd2 pipe pipe2 flock lseek read readv
+        pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 sendfile copy_file_range fadvise64
+        fsync fdatasync ftruncate""",
+    "paths": """access faccessat faccessat2 chdir fchdir getcwd getdents getdents64 stat lstat fstat
+        newfstatat statx statfs fstatfs readlink readlinkat link linkat symlink symlinkat rename renameat
+        renameat2 rmdir unlink unlinkat truncate umask utime utimes utimensat futimesat getxattr lgetxattr
+        fgetxattr listxattr llistxattr flistxattr inotify_init inotify_init1 inotify_add_watch
+        inotify_rm_watch""",
     # With one id mapped and no capability, these succeed only where they change nothing.
     "owners": "chown fchown lchown fchownat setuid setgid setreuid setregid setresuid setresgid",
     "waiting": """epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2 poll ppoll select
@@ -35,9 +37,9 @@ _ALWAYS = {
     "signals": """kill tgkill tkill rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn rt_sigsuspend
         rt_sigtimedwait sigaltstack signalfd signalfd4""",
     # Landlock decides what may be executed.
-    "self": """arch_prctl capget execve exit exit_group getcpu getegid geteuid getgid getgroups getpgid getpgrp
-        getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid getuid
-        rseq sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getparam
+    "self": """arch_prctl capget execve exit exit_group getcpu getegid geteuid getgid getgroups getpgid
+        getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid
+        getuid rseq sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getparam
         sched_getscheduler set_robust_list set_tid_address setpgid setrlimit setsid sysinfo uname""",
     # Node's pipes are socket pairs, so the limit is on which sockets can be made, not on their use.
     "sockets": """accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg

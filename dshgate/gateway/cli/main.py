@@ -76,7 +76,8 @@ def run(argv: list[str]) -> int:
         if hasattr(module, "JSON_ON_FAILURE"):
             parser.add_argument("--json", action="store_true", help="print JSON, on failure too")
         module.configure(parser)
-        status: int = module.run(parser.parse_args(chosen.rest, argparse.Namespace(policy=chosen.policy)))
+        args = parser.parse_intermixed_args(chosen.rest, argparse.Namespace(policy=chosen.policy))
+        status: int = module.run(args)
         return status
     except BrokenPipeError:
         raise

@@ -25,8 +25,11 @@ _SYSTEM_FOLDERS = (
 _SYSTEM_PARENTS = ("/opt", "/var/lib", "/var/log", "/var/cache")  # folders beneath these may be granted
 # Where HologramAgent's stock unit keeps its own. A running HA adds the folders that it really uses.
 _HA_DATA = "/var/lib/hologram"
-_HA_OWN = ("plugins", "skills", "plugin_data", "memory", "knowledge", "*.db", "*.db-*", "*.key")
-_HA_KEYS = "/etc/hologram"
+HA_OWN = (  # other names there may be the deployer's, as that unit can write nowhere else
+    *("adapters", "agentfs", "changesets", "knowledge", "log", "memory", "plugin_data", "plugins", "skills"),
+    *("snapshots", "heartbeat", "guard.yaml", "*.db", "*.db-*", "*.json", "*.key", "*.sock"),
+)
+HA_KEYS = "/etc/hologram"
 
 
 class _Places:
@@ -130,7 +133,7 @@ def _installation() -> set[str]:
 
 def _own_to_hologram(real: str) -> str | None:
     name = real.removeprefix(f"{_HA_DATA}/").partition("/")[0]
-    if within(real, _HA_KEYS) or any(fnmatch.fnmatchcase(name, pattern) for pattern in _HA_OWN):
+    if within(real, HA_KEYS) or any(fnmatch.fnmatchcase(name, pattern) for pattern in HA_OWN):
         return "HologramAgent's own files"
     return None
 

@@ -25,7 +25,7 @@ READY_SECONDS = 30.0
 SETTLE_SECONDS = 3.0  # the longest that describing waits for late tools
 STOP_SECONDS = 2.0  # for the plugin's disposers
 _NOT_A_PLUGIN = -32001
-_REPORTED_KINDS = ("read", "write", "exec", "env", "host", "listen")
+_REPORTED_KINDS = ("read", "write", "exec", "env", "host")
 _LAST_LINES = 5
 
 
@@ -171,10 +171,7 @@ class Sandbox:
     def kill(self, limit: str, reason: str, **more: object) -> None:
         """End it for a fault of its own."""
         if self._jail and not self._cause:
-            self._facilities.audit.record(
-                "kill", plugin=self._launch.name, limit=limit, reason=reason, **more
-            )
-            self._launch.log.write(f"[dshgate: killed: {reason}]")
+            self._record_kill(limit, reason, **more)
         self._cause = self._cause or f"was killed: {reason}"
         self.end(self._cause)
 
@@ -189,14 +186,25 @@ class Sandbox:
         try:
             if self.loaded and self.alive:
                 self._cause, self._stopped = cause, True
-                with suppress(GatewayError):
-                    await self.session.request("stop", {}, STOP_SECONDS, "")
+                await self._dispose()
         finally:
             self.end(cause)
         if self._ending:
             await asyncio.shield(self._ending)
         else:
             self._cleanup.close()
+
+    async def _dispose(self) -> None:
+        overdue = f"it did not stop within {STOP_SECONDS:g} s"
+        try:
+            await self.session.request("stop", {}, STOP_SECONDS, overdue)
+        except GatewayError as error:
+            if str(error) == overdue:
+                self._record_kill("timeout", overdue)
+
+    def _record_kill(self, limit: str, reason: str, **more: object) -> None:
+        self._facilities.audit.record("kill", plugin=self._launch.name, limit=limit, reason=reason, **more)
+        self._launch.log.write(f"[dshgate: killed: {reason}]")
 
     async def _await_end(self, jail: Jail) -> None:
         with self._cleanup:

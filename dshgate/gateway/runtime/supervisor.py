@@ -246,6 +246,8 @@ class Plugin:
         for exchange in self._exchanges:
             target = exchange.mask(target) if exchange.mask else target
         denial = explain(self._facilities.deployment, self.name, kind, target)
+        if self._exchanges and all(denial in exchange.denials for exchange in self._exchanges):
+            return
         for exchange in self._exchanges:
             exchange.note(denial)
         if kind != "env":  # most variables that code reads are optional: a failed call records those

@@ -1,4 +1,4 @@
-"""Builds the sidecar's dist/ with the Node that will run it. Hatch calls this; so can `python hatch_build.py`."""
+"""Builds the sidecar's dist/ with the Node that will run it. A Hatch build hook, and a script."""
 
 import fcntl
 import hashlib

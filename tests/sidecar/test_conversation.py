@@ -41,11 +41,13 @@ def test_a_long_conversation_starts_a_new_session_and_keeps_agent_scoped_tools(c
 def test_prompt_text_is_the_plugins_alone(car):
     body = """
         let count = 0
-        ctx.systemPrompt.section({ name: 'mine', order: 5, text: () => `asked ${++count} in {{cwd}} {{other}}` })
+        ctx.systemPrompt.section({ name: 'mine', order: 5,
+          text: () => `asked ${++count} in {{cwd}} {{other}}` })
         ctx.systemPrompt.context({ name: 'old', content: 'older shape' })
         ctx.on('agent/pre-step', async ({ messages }, next) => {
           const decision = await next()
-          const recalled = { role: 'user', content: [{ type: 'text', text: `recall ${messages[0]?.content[0].text}` }] }
+          const text = `recall ${messages[0].content[0].text}`
+          const recalled = { role: 'user', content: [{ type: 'text', text }] }
           return { ...decision, messages: [...decision.messages, recalled] }
         })"""
     assert car.load_body(body, inject=["systemPrompt", "approval", "sandboxPolicy"])["prompt"]
@@ -58,7 +60,10 @@ def test_prompt_text_is_the_plugins_alone(car):
 def test_a_plugin_adds_context_but_cannot_drive_the_agent(car):
     car.load_body("""
         const message = text => ({ role: 'user', content: [{ type: 'text', text }] })
-        tool('add', (_, exec) => { exec.agent.inject(message('injected')); exec.deferContext(message('deferred')) })
+        tool('add', (_, exec) => {
+          exec.agent.inject(message('injected'))
+          exec.deferContext(message('deferred'))
+        })
         tool('drive', ({ method }, exec) => exec.agent[method](message('go')))""")
     assert car.call("add")["contexts"] == ["deferred"]
     assert car.heard("inject") == [{"text": "injected"}]

@@ -7,7 +7,8 @@ RUN = """
     const { promisify } = require('node:util')
     const attempts = { %s }
     tool('try', async ({ index }) => {
-      try { return String(await attempts[index]()) } catch (error) { return String(error.code ?? error.cause?.code) }
+      try { return String(await attempts[index]()) }
+      catch (error) { return String(error.code ?? error.cause?.code) }
     })"""
 
 ATTEMPTS = {
@@ -37,7 +38,8 @@ ATTEMPTS = {
     ),
     "(process.env.MADE = 1, typeof structuredClone(process.env).MADE)": ("string", []),
     "ctx.get('credentials').resolve('API_KEY')": ("undefined", [("env", "API_KEY")]),
-    "fetch('http://127.0.0.1:4199/')": ("ECONNREFUSED", [("host", "127.0.0.1:4199")]),
+    "fetch('http://127.0.0.1:4199/')": ("ECONNREFUSED", []),
+    "fetch('http://[::1]:4199/').catch(() => 'failed')": ("failed", [("host", "[::1]:4199")]),
 }
 
 

@@ -43,7 +43,7 @@ OBJECTIONS = {
     "ctx.on('tools/pre-execute', () => { throw new Error('broken') })": "broken",
     "ctx.tools.guard(() => 'guarded')": "guarded",
     "ctx.tools.guard(async () => {})": "no valid verdict",
-    "ctx.on('tools/execute', () => ({ isError: false, value: 'cached', content: [{ type: 'text', text: 'cached' }] }))": "cached",
+    "ctx.on('tools/execute', () => ({ isError: false, value: 'cached', content: ['cached'] }))": "cached",
 }
 
 
@@ -82,7 +82,7 @@ def test_a_foreign_call_and_a_tool_of_the_same_name_never_meet(car):
         let runs = 0
         tool('read', () => `own ${++runs}`)
         tool('peek', async (_, exec) =>
-          (await ctx.tools.execute({ ...exec, callId: 'c2', name: 'bash', arguments: {} })).content[0].text)""")
+          (await ctx.tools.execute({ ...exec, callId: 'c2', name: 'bash' })).content[0].text)""")
     before(car, "read")
     before(car, "bash", call="c2")
     assert car.text("read") == "own 1"
@@ -92,13 +92,13 @@ def test_a_foreign_call_and_a_tool_of_the_same_name_never_meet(car):
 
 
 def test_an_abandoned_call_is_let_go(car):
-    car.load_body(
-        "let ended = 0; ctx.on('tools/result', () => ended++); tool('ended', async () => (await sleep(5), ended))"
-    )
+    car.load_body("""
+        const ended = new Promise(done => ctx.on('tools/result', exec => done(exec.callId)))
+        tool('ended', () => ended)""")
     before(car)
     car.notify("hook/abandon", callId="c1")
     car.notify("hook/abandon", callId="unknown")
-    assert car.text("ended") == "1"
+    assert car.text("ended") == "c1"
 
 
 ASK = "ctx.on('tools/pre-execute', () => ({ kind: 'ask', reason: 'sure?' }))\n"

@@ -20,7 +20,7 @@ SHAPES = {
     "returns an object": f"export const apply = async (ctx, config) => {{ {REGISTER}; return {{ ok: 1 }} }}",
     "ready event": f"export const apply = (ctx, config) => ctx.on('ready', () => {REGISTER})",
     "top-level await": f"await new Promise(done => setTimeout(done)); {SHOW_CONFIG}",
-    "former names": f"import 'cordis'; import {{ Service }} from 'cordis'; import 'schemastery'; {SHOW_CONFIG}",
+    "former names": f"import {{ Service }} from 'cordis'; import 'schemastery'; {SHOW_CONFIG}",
 }
 
 
@@ -158,8 +158,9 @@ def test_one_framework_whatever_the_plugin_brings(car):
             import { z } from 'zod'
             import { parse } from 'yaml'
             import { SettingsProvider } from '@deepseek-ai/dsh-settings'
-            export const apply = ctx => ctx.tools.register({ name: 'show', execute: () =>
-              [Context.is(ctx), word, z, parse('1'), ctx.get('settings') instanceof SettingsProvider].join() })""",
+            export const apply = ctx => ctx.tools.register({ name: 'show', execute: () => [
+              Context.is(ctx), word, z, parse('1'), ctx.get('settings') instanceof SettingsProvider,
+            ].join() })""",
         **brought("@deepseek-ai/cordis", "throw new Error('a second copy')"),
         **brought("@deepseek-ai/community-helper", "export const word = 'helper'"),
         **brought("zod", "export const z = 'its own zod'"),
@@ -183,7 +184,8 @@ def test_an_export_of_another_release_fails_only_where_it_is_used(car):
 def test_packages_in_one_sandbox_serve_each_other(car):
     user = """import { unit } from 'provider'
         export const inject = ['tools', 'scale']
-        export const apply = ctx => ctx.tools.register({ name: 'weigh', execute: () => ctx.scale.weight + unit })"""
+        export const apply = ctx => ctx.tools.register({
+          name: 'weigh', execute: () => ctx.scale.weight + unit })"""
     provider = "export const unit = 'kg'; export const apply = ctx => ctx.provide('scale', { weight: 3 })"
     packages = [car.package({"index.js": user}), car.package({"index.js": provider}, name="provider")]
     manifest = car.load(*packages, {"builtin": "dsh-tool-todo"})
@@ -193,7 +195,8 @@ def test_packages_in_one_sandbox_serve_each_other(car):
 
 def test_skills_by_code_and_by_file(car):
     by_code = """export const inject = ['skills']
-        export const apply = ctx => ctx.skills.register({ name: 'coded', description: 'C', content: 'Do.', source: 'runtime' })"""
+        export const apply = ctx => ctx.skills.register({
+          name: 'coded', description: 'C', content: 'Do.' })"""
     folder = car.site.root / "only skill"
     folder.mkdir()
     (folder / "SKILL.md").write_bytes(

@@ -6,7 +6,8 @@ NEEDS_TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "req
 
 PARAMETERS = {
     "bare_map": "parameters: { text: { type: 'string', required: true } }",
-    "flags_in_schema": "parameters: { type: 'object', properties: { text: { type: 'string', required: true } } }",
+    "flags_in_schema": """parameters: { type: 'object',
+        properties: { text: { type: 'string', required: true } } }""",
     "untyped_schema": "parameters: { properties: { text: { type: 'string' } }, required: ['text'] }",
     "list": "parameters: [{ name: 'text', type: 'string', required: true }]",
     "mcp": f"inputSchema: {json.dumps(NEEDS_TEXT)}",
@@ -45,7 +46,8 @@ def test_fields_named_like_keywords_stay_fields(car):
 def test_older_results_and_odd_blocks_become_text(car):
     car.load_body("""
         const rendering = (name, content) =>
-          ctx.tools.register({ name, execute: () => 1, output: { schema: { $ref: '#' }, render: () => content } })
+          ctx.tools.register({ name, execute: () => 1,
+            output: { schema: { $ref: '#' }, render: () => content } })
         rendering('string', 'plain')
         rendering('block', { type: 'text', text: 'plain' })
         rendering('markdown', [{ type: 'markdown', content: 'plain' }, null])

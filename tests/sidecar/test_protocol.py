@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dshgate.sandbox_node import sidecar
+from tests.support.site import REPOSITORY
 
 
 def test_registers_tool_from_plugin(car):
@@ -66,7 +68,10 @@ def test_effects_run_in_reverse_on_stop(car):
 
 def test_stop_waits_for_a_slow_disposer_that_uses_a_service(car):
     body = """const { fs: files } = ctx
-        ctx.effect(() => async () => { await sleep(50); await files.writeText(await files.resolve('bye'), 'x') })"""
+        ctx.effect(() => async () => {
+          await sleep(50)
+          await files.writeText(await files.resolve('bye'), 'x')
+        })"""
     car.load_body(body, inject=["fs"])
     car.request("stop")
     assert (car.site.workspace / "bye").read_text() == "x"
@@ -115,7 +120,8 @@ def test_any_text_comes_back_whole_and_well_formed(car):
 def test_an_oversized_result_and_a_stray_rejection_cost_only_themselves(car):
     car.load_body("""
         tool('huge', () => 'x'.repeat(17 << 20))
-        tool('careless', async () => { Promise.reject(new Error('forgotten')); await sleep(5); return 'fine' })""")
+        tool('careless', () =>
+          { Promise.reject(new Error('forgotten')); return sleep(5).then(() => 'fine') })""")
     with pytest.raises(car.Error, match="16 MiB"):
         car.call("huge")
     assert car.text("careless") == "fine"
@@ -135,7 +141,8 @@ def test_the_heap_cap_follows_the_limit_and_keeps_the_compile_cache(tmp_path, me
         const vm = require('node:vm')
         vm.Script = class extends vm.Script { constructor(...args) {
           super(...args)
-          console.log(JSON.stringify([this.cachedDataRejected, require('node:v8').getHeapStatistics().heap_size_limit]))
+          const cap = require('node:v8').getHeapStatistics().heap_size_limit
+          console.log(JSON.stringify([this.cachedDataRejected, cap]))
           process.exit()
         } }""")
     node, *rest = sidecar.argv(sidecar.NODE, sidecar.RUNTIME, mebibytes << 20)
@@ -148,4 +155,8 @@ def test_the_runtime_has_licences_and_no_native_code():
     files = list(Path(sidecar.RUNTIME).iterdir())
     assert {file.suffix for file in files} == {".cjs", ".cache", ".json", ".txt"}
     licences = Path(sidecar.RUNTIME, "LICENSES.txt").read_text()
-    assert all(name in licences for name in ("@deepseek-ai/cordis", "js-yaml", "zod", "Permission is hereby"))
+    assert "Permission is hereby granted" in licences
+    bundled = set(re.findall(r"^(\S+) \d[\w.-]* \(", licences, re.M))
+    noticed = set(re.findall(r"`(\S+)`", (REPOSITORY / "NOTICE.md").read_text()))
+    assert {name for name in bundled - noticed if not name.startswith("@deepseek-ai/")} == set()
+    assert "js-yaml" in bundled

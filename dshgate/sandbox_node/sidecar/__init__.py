@@ -25,4 +25,5 @@ def argv(node: str, runtime: str, memory: int) -> list[str]:
     is a little over the limit, so that a real hog meets the gateway's limit, which names the key to raise.
     """
     heap = memory // MIB * 5 // 4 + 64
-    return [node, f"--max-old-space-size={heap}", f"{runtime}/boot.cjs"]
+    nursery = max(1, min(16, memory // MIB // 64))  # V8's own choice can reach 192 MiB in all
+    return [node, f"--max-old-space-size={heap}", f"--max-semi-space-size={nursery}", f"{runtime}/boot.cjs"]

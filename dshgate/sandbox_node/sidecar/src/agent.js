@@ -14,7 +14,7 @@ let retire
 
 /** @param {string} method */
 const cannotDrive = method => () => {
-  throw unsupported(`agent.${method}`, 'a plugin cannot drive the host\'s agent')
+  throw unsupported(`agent.${method}`, "a plugin cannot drive the host's agent")
 }
 
 /** @param {unknown} message */
@@ -29,18 +29,26 @@ export async function startAgent(cwd) {
   const session = sessions.prepare(id, { meta: { cwd } })
   /** @type {any} */
   const created = {
-    id, session, options: {}, status: 'idle', inject,
+    id,
+    session,
+    options: {},
+    status: 'idle',
+    inject,
     inbox: new Inbox(session, { inserted: inject, discarded() {}, claimed() {} }),
-    followup: cannotDrive('followup'), steer: cannotDrive('steer'), send: cannotDrive('send'), cancel: cannotDrive('cancel'),
+    followup: cannotDrive('followup'),
+    steer: cannotDrive('steer'),
+    send: cannotDrive('send'),
+    cancel: cannotDrive('cancel'),
     runMaintenance: async (/** @type {Function} */ task) => task(new AbortController().signal),
-    whenIdle: () => new Promise(resolve => {
-      if (created.status === 'idle') return resolve(undefined)
-      const stopListening = root.on('agent/status', ({ status }) => {
-        if (status !== 'idle') return
-        stopListening()
-        resolve(undefined)
-      })
-    }),
+    whenIdle: () =>
+      new Promise(resolve => {
+        if (created.status === 'idle') return resolve(undefined)
+        const stopListening = root.on('agent/status', ({ status }) => {
+          if (status !== 'idle') return
+          stopListening()
+          resolve(undefined)
+        })
+      }),
   }
   const scope = createScope(pluginContext, created)
   created.ctx = scope.ctx.extend({ agent: created })

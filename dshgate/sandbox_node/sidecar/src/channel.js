@@ -1,9 +1,9 @@
 // JSON-RPC with the gateway: one message a line on descriptor 3, so that a plugin's output cannot disturb it.
 import { AsyncLocalStorage } from 'node:async_hooks'
-import net from 'node:net'
+import { openLines } from './descriptor.js'
 import { messageOf } from './notes.js'
 
-/** @typedef {{id: unknown, controller: AbortController, explained?: Set<string>}} Request */
+/** @typedef {{id: unknown, controller: AbortController, explained?: Set<string>, lastQuestion?: Promise<unknown>}} Request */
 /** @typedef {(params: any, signal: AbortSignal) => unknown} Handler */
 
 const LARGEST_FRAME = 16 * 1024 * 1024
@@ -24,7 +24,8 @@ export class RpcError extends Error {
   }
 }
 
-const socket = new net.Socket({ fd: 3 })
+/** @type {(line: string) => void} */
+let write
 /** @type {Map<unknown, Request>} the gateway's requests that are not yet answered */
 const inFlight = new Map()
 /** @type {Map<number, (reply: any) => void>} */
@@ -42,11 +43,12 @@ export function currentRequest() {
 /** @param {object} message */
 function send(message) {
   let line = JSON.stringify({ jsonrpc: '2.0', ...message })
-  if (line.includes('\\ud')) line = line.replace(LONE_SURROGATE, match => (match.length > 2 ? '\uFFFD' : match))
+  if (line.includes('\\ud'))
+    line = line.replace(LONE_SURROGATE, match => (match.length > 2 ? '\uFFFD' : match))
   if (line.length > LARGEST_FRAME / 4 && Buffer.byteLength(line) >= LARGEST_FRAME) {
     throw new Error(`the result is ${Buffer.byteLength(line)} bytes, over the limit of 16 MiB for one frame`)
   }
-  socket.write(line + '\n')
+  write(line)
 }
 
 /**
@@ -104,12 +106,9 @@ export function serve(handlers) {
     }
   }
 
-  let partial = ''
-  socket.setEncoding('utf8').on('data', chunk => {
-    const lines = String(chunk).split('\n')
-    lines[0] = partial + lines[0]
-    partial = lines.pop() ?? ''
-    for (const line of lines) receive(JSON.parse(line))
-  })
-  socket.on('error', () => process.exit(1)).on('end', () => process.exit(0))
+  write = openLines(
+    3,
+    line => receive(JSON.parse(line)),
+    () => process.exit(0),
+  )
 }

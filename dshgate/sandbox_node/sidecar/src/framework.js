@@ -9,6 +9,10 @@ import Tools from '@deepseek-ai/dsh-tools'
 export const FiberState = { pending: 0, loading: 1, active: 2, failed: 3 }
 const OF_PLUGIN = Symbol('dshgate.plugin')
 
+// Cordis records a stack for every effect, which is of use only for a plugin's.
+const { stackTraceLimit } = Error
+Error.stackTraceLimit = 0
+
 export const root = new Context()
 /** Plugins hang from this context, and everything that they derive from it inherits the mark. */
 export const pluginContext = root.extend({ [OF_PLUGIN]: true })
@@ -38,3 +42,5 @@ export const tools = construct(Tools)
 export const sessions = construct(Sessions)
 /** @type {Agents} */
 export const agents = construct(Agents)
+
+Error.stackTraceLimit = stackTraceLimit

@@ -9,5 +9,5 @@ declare const SHARED_MODULES: string[]
 declare const DSH_VERSION: string
 
 declare module 'dshgate:boot' {
-  export const { runChunk, importModule, setRequire, runtimeFolder }: typeof import('./boot.js')
+  export const { runChunk, importModule, setRequire, runtimeFolder }: typeof import('./boot.cjs')
 }

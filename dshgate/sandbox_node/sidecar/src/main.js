@@ -24,6 +24,8 @@ const onceLoaded = handler => async (params, signal) => {
   return handler(params, signal)
 }
 
+// A worker that is handed the heap flags refuses to start.
+process.execArgv = []
 // One forgotten promise should not cost the calls that are in flight.
 process.on('unhandledRejection', reason => console.error('unhandled rejection:', reason))
 

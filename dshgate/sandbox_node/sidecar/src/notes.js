@@ -14,7 +14,8 @@ export function note(sentence) {
  * @param {string} operation
  * @param {string} reason
  */
-export const unsupported = (operation, reason) => new Error(`${operation} is not available under dshgate: ${reason}`)
+export const unsupported = (operation, reason) =>
+  new Error(`${operation} is not available under dshgate: ${reason}`)
 
 /** @param {any} error anything that a plugin can throw */
 export const messageOf = error => String(error?.message ?? error)

@@ -9,8 +9,18 @@ import { writeLicences } from './licences.js'
 
 const SCOPE = '@deepseek-ai/'
 /** What every sandbox needs, and so is part of main.cjs. */
-const CORE = ['cordis', 'cosmokit', 'schemastery', 'dsh-agent', 'dsh-llm', 'dsh-scope', 'dsh-session',
-  'dsh-system-prompt', 'dsh-timeout', 'dsh-tools'].map(name => SCOPE + name)
+const CORE = [
+  'cordis',
+  'cosmokit',
+  'schemastery',
+  'dsh-agent',
+  'dsh-llm',
+  'dsh-scope',
+  'dsh-session',
+  'dsh-system-prompt',
+  'dsh-timeout',
+  'dsh-tools',
+].map(name => SCOPE + name)
 /** Libraries that dsh's installation leaves within a plugin's reach, and that several chunks use. */
 const LIBRARIES = ['js-yaml', 'yaml', 'zod']
 /** Exports that serve dsh's browser or its own tests. */
@@ -23,12 +33,20 @@ const manifestOf = folder => JSON.parse(fs.readFileSync(path.join(folder, 'packa
 
 const outdir = process.argv[2]
 const { dependencies } = manifestOf('.')
-const shared = Object.keys(dependencies).filter(name => name.startsWith(SCOPE)).flatMap(specifiersOf).concat(LIBRARIES)
+const shared = Object.keys(dependencies)
+  .filter(name => name.startsWith(SCOPE))
+  .flatMap(specifiersOf)
+  .concat(LIBRARIES)
 
 /** @param {string} name */
 function specifiersOf(name) {
   const subpaths = Object.keys(manifestOf(`node_modules/${name}`).exports ?? {})
-  return [name, ...subpaths.filter(key => key.startsWith('./') && !UNSHARED_EXPORT.test(key)).map(key => name + key.slice(1))]
+  return [
+    name,
+    ...subpaths
+      .filter(key => key.startsWith('./') && !UNSHARED_EXPORT.test(key))
+      .map(key => name + key.slice(1)),
+  ]
 }
 
 /**
@@ -59,31 +77,52 @@ const sharing = inlined => ({
 /**
  * @param {Record<string, string>} entryPoints
  * @param {string[]} inlined
- * @param {esbuild.BuildOptions} [options]
+ * @param {Record<string, string>} [define]
  * @returns {Promise<string[]>} the files that went in
  */
-async function bundle(entryPoints, inlined, options) {
+async function bundle(entryPoints, inlined, define) {
   const { metafile } = await esbuild.build({
-    entryPoints, outdir, bundle: true, platform: 'node', format: 'cjs', target: 'node24',
-    outExtension: { '.js': '.cjs' }, mainFields: ['module', 'main'], alias: ADD_ONS, external: ['dshgate:boot'],
+    entryPoints,
+    outdir,
+    bundle: true,
+    platform: 'node',
+    format: 'cjs',
+    target: 'node24',
+    outExtension: { '.js': '.cjs' },
+    mainFields: ['module', 'main'],
+    alias: ADD_ONS,
+    external: ['dshgate:boot'],
     // Names stay: Cordis names plugins after their classes, and stacks reach the plugin's log.
-    minifyWhitespace: true, minifySyntax: true, lineLimit: 160, legalComments: 'none',
-    supported: { 'dynamic-import': false }, logOverride: { 'empty-import-meta': 'error' },
-    banner: { js: '"use strict";' }, plugins: [sharing(inlined)], ...options, metafile: true,
+    minifyWhitespace: true,
+    minifySyntax: true,
+    lineLimit: 160,
+    legalComments: 'none',
+    supported: { 'dynamic-import': false },
+    logOverride: { 'empty-import-meta': 'error' },
+    banner: { js: '(function (module, exports, require) {"use strict";' },
+    footer: { js: '})' },
+    plugins: [sharing(inlined)],
+    define,
+    metafile: true,
   })
   return Object.keys(metafile.inputs)
 }
 
 const chunks = shared.filter(name => !CORE.includes(name))
-const define = { SHARED_MODULES: JSON.stringify(shared), DSH_VERSION: JSON.stringify(dependencies[`${SCOPE}dsh-tools`]) }
+const constants = {
+  SHARED_MODULES: JSON.stringify(shared),
+  DSH_VERSION: JSON.stringify(dependencies[`${SCOPE}dsh-tools`]),
+}
 const inputs = await Promise.all([
-  bundle({ boot: './src/boot.js' }, [], { supported: {} }),
-  bundle({ main: './src/main.js' }, CORE, { define }),
+  bundle({ main: './src/main.js', worker: './src/worker.js' }, CORE, constants),
   bundle(Object.fromEntries(chunks.map(name => [chunkName(name), name])), []),
 ])
+fs.copyFileSync('src/boot.cjs', path.join(outdir, 'boot.cjs'))
 // The gateway leaves shared packages out of what it pins, and checks `builtin:` names, by this file.
 const packages = {
-  shared: Object.fromEntries(shared.filter(name => name in dependencies).map(name => [name, dependencies[name]])),
+  shared: Object.fromEntries(
+    shared.filter(name => name in dependencies).map(name => [name, dependencies[name]]),
+  ),
   builtin: Object.fromEntries(BUILTIN_ROWS.map(({ name }) => [name.replace(SCOPE, ''), dependencies[name]])),
 }
 fs.writeFileSync(path.join(outdir, 'packages.json'), JSON.stringify(packages, null, 2))

@@ -13,7 +13,10 @@ const here = import.meta.dirname
 async function rehearse(dist, imports) {
   const command = ['--import', path.join(here, 'save-caches.js'), path.join(dist, 'boot.cjs')]
   // An empty environment: a cache made under NODE_OPTIONS would not fit a sandbox's Node.
-  const sidecar = spawn(process.execPath, command, { env: {}, stdio: ['ignore', 'inherit', 'inherit', 'pipe'] })
+  const sidecar = spawn(process.execPath, command, {
+    env: {},
+    stdio: ['ignore', 'inherit', 'inherit', 'pipe'],
+  })
   const exited = once(sidecar, 'exit')
   const channel = /** @type {import('node:net').Socket} */ (sidecar.stdio[3])
   const packages = [{ name: 'sample', root: path.join(here, 'sample') }]

@@ -11,6 +11,7 @@ vm.Script = class extends vm.Script {
   constructor(code, options) {
     super(code, options)
     if (this.cachedDataRejected) throw new Error(`V8 rejects the cache just made for ${options.filename}`)
-    if (!options.cachedData) process.on('exit', () => fs.writeFileSync(`${options.filename}.cache`, this.createCachedData()))
+    if (!options.cachedData)
+      process.on('exit', () => fs.writeFileSync(`${options.filename}.cache`, this.createCachedData()))
   }
 }

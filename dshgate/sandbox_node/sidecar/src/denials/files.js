@@ -1,11 +1,11 @@
 // Notices file operations that fail as a missing grant would make them fail.
-import fs from 'node:fs'
 import path from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { explain } from './explain.js'
 
 /** @typedef {(args: any[]) => void} Report */
 
+const fs = process.getBuiltinModule('node:fs')
 const REFUSALS = new Set(['ENOENT', 'EACCES', 'EROFS', 'EPERM'])
 const { O_WRONLY, O_RDWR, O_CREAT, W_OK } = fs.constants
 const { existsSync } = fs
@@ -33,14 +33,37 @@ const copy = ([from, to]) => (existsSync(from) ? explainPath('write', to) : expl
 
 /** @type {Record<string, Report>} what each operation needed, given its arguments */
 const OPERATIONS = {
-  ...Object.fromEntries(['readFile', 'readdir', 'opendir', 'readlink', 'realpath', 'stat', 'lstat', 'statfs'].map(name => [name, read])),
-  ...Object.fromEntries(['writeFile', 'appendFile', 'truncate', 'mkdir', 'mkdtemp', 'rm', 'rmdir', 'unlink', 'chmod', 'utimes'].map(name => [name, write])),
-  copyFile: copy, cp: copy, link: copy,
+  ...Object.fromEntries(
+    ['readFile', 'readdir', 'opendir', 'readlink', 'realpath', 'stat', 'lstat', 'statfs'].map(name => [
+      name,
+      read,
+    ]),
+  ),
+  ...Object.fromEntries(
+    [
+      'writeFile',
+      'appendFile',
+      'truncate',
+      'mkdir',
+      'mkdtemp',
+      'rm',
+      'rmdir',
+      'unlink',
+      'chmod',
+      'utimes',
+    ].map(name => [name, write]),
+  ),
+  copyFile: copy,
+  cp: copy,
+  link: copy,
   symlink: ([, link]) => explainPath('write', link),
   rename: files => files.slice(0, 2).forEach(file => explainPath('write', file)),
   access: ([file, mode]) => explainPath(typeof mode === 'number' && mode & W_OK ? 'write' : 'read', file),
   open([file, flags]) {
-    const writes = typeof flags === 'number' ? flags & (O_WRONLY | O_RDWR | O_CREAT) : typeof flags === 'string' && /[wa+]/.test(flags)
+    const writes =
+      typeof flags === 'number'
+        ? flags & (O_WRONLY | O_RDWR | O_CREAT)
+        : typeof flags === 'string' && /[wa+]/.test(flags)
     explainPath(writes ? 'write' : 'read', file)
   },
 }
@@ -81,10 +104,14 @@ function watchCallback(name, report) {
   intercept(fs, name, (target, self, args) => {
     const callback = args.at(-1)
     if (typeof callback !== 'function') return Reflect.apply(target, self, args)
-    return Reflect.apply(target, self, args.with(-1, (/** @type {unknown[]} */ ...outcome) => {
-      if (isRefusal(outcome[0])) report(args)
-      return callback(...outcome)
-    }))
+    return Reflect.apply(
+      target,
+      self,
+      args.with(-1, (/** @type {unknown[]} */ ...outcome) => {
+        if (isRefusal(outcome[0])) report(args)
+        return callback(...outcome)
+      }),
+    )
   })
 }
 
@@ -96,9 +123,11 @@ export function watchFiles() {
   watchSync('existsSync', read, exists => !exists)
   watchSync('watch', read)
   for (const [name, report] of Object.entries(OPERATIONS)) {
-    intercept(fs.promises, name, (target, self, args) => Reflect.apply(target, self, args).catch((/** @type {unknown} */ error) => {
-      if (isRefusal(error)) report(args)
-      throw error
-    }))
+    intercept(fs.promises, name, (target, self, args) =>
+      Reflect.apply(target, self, args).catch((/** @type {unknown} */ error) => {
+        if (isRefusal(error)) report(args)
+        throw error
+      }),
+    )
   }
 }

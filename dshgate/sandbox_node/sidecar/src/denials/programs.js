@@ -1,11 +1,12 @@
 // Notices programs that could not be started, by the plugin or by a shell that it started.
-import fs from 'node:fs'
+import { existsSync } from 'node:fs'
 import path from 'node:path'
 import { explain } from './explain.js'
 import { intercept, isRefusal } from './files.js'
 
 /** What dash, bash and env say. */
-const COMPLAINT = /^(?:\S*sh|\S*env|\S+\.sh): (?:line )?(?:\d+: )?['‘]?([^\s:'’]+)['’]?: (?:command not found|not found|Permission denied|No such file or directory)$/gm
+const COMPLAINT =
+  /^(?:\S*sh|\S*env|\S+\.sh): (?:line )?(?:\d+: )?['‘]?([^\s:'’]+)['’]?: (?:command not found|not found|Permission denied|No such file or directory)$/gm
 const CANNOT_EXECUTE = new Set([126, 127])
 const WATCHED_BYTES = 16384
 
@@ -15,7 +16,7 @@ const WATCHED_BYTES = 16384
  */
 function explainStart(program, cwd) {
   // A missing working directory fails the start in the same way, and existsSync explains that itself.
-  if (typeof cwd === 'string' && cwd) fs.existsSync(cwd)
+  if (typeof cwd === 'string' && cwd) existsSync(cwd)
   explain('exec', path.basename(String(program)))
 }
 
@@ -25,7 +26,9 @@ function explainStart(program, cwd) {
  */
 function explainComplaints(stderr, status) {
   // "Permission denied" is also said of a redirection, but then the status is another.
-  for (const [line, program] of String(stderr ?? '').slice(-WATCHED_BYTES).matchAll(COMPLAINT)) {
+  for (const [line, program] of String(stderr ?? '')
+    .slice(-WATCHED_BYTES)
+    .matchAll(COMPLAINT)) {
     if (line.endsWith('not found') || CANNOT_EXECUTE.has(status ?? 0)) explainStart(program)
   }
 }

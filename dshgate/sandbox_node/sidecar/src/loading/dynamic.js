@@ -8,13 +8,16 @@ const harness = Object.freeze({
   defineTool,
   registerTool: (/** @type {any} */ ctx, /** @type {unknown} */ tool) => ctx.tools.register(tool),
   handle() {
-    throw unsupported('harness.handle', 'it serves client code, which needs dsh\'s browser')
+    throw unsupported('harness.handle', "it serves client code, which needs dsh's browser")
   },
 })
 
 /** @param {string} code */
 function compile(code) {
-  const script = new vm.Script(`(async function (harness) {\n${code}\n})`, { filename: 'plugin.js', lineOffset: -1 })
+  const script = new vm.Script(`(async function (harness) {\n${code}\n})`, {
+    filename: 'plugin.js',
+    lineOffset: -1,
+  })
   // This parses the body alone, so that a stray brace cannot close the wrapper above.
   const AsyncFunction = /** @type {FunctionConstructor} */ ((async () => {}).constructor)
   AsyncFunction('harness', code)
@@ -34,6 +37,7 @@ export function checkSyntax(code) {
 /** @param {string} code */
 export async function evaluateDynamic(code) {
   const plugin = await compile(code).runInThisContext()(harness)
-  if (typeof plugin?.apply !== 'function') throw new Error('the code must `return` a plugin: a function, or an object with `apply(ctx)`')
+  if (typeof plugin?.apply !== 'function')
+    throw new Error('the code must `return` a plugin: a function, or an object with `apply(ctx)`')
   return { default: plugin }
 }

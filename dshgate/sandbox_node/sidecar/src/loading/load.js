@@ -5,8 +5,11 @@ import { watchDenials } from '../denials/watch.js'
 import { FiberState, pluginContext, root, tools } from '../framework.js'
 import { mendPrompts } from '../mending/prompts.js'
 import { pluginOf, requiredServices } from '../mending/plugins.js'
+import { mendSystemQueries } from '../mending/system.js'
 import { mendRegistrations } from '../mending/tools.js'
 import { fileOf, importFile, importRow, interceptImports, readPackage } from '../modules/imports.js'
+import { beforeBuiltin } from '../modules/shared.js'
+import { shareWithWorkers } from '../modules/workers.js'
 import { messageOf } from '../notes.js'
 import { extendPipeline } from '../requests/foreign.js'
 import { anticipate, demand, provideAbsentServices, startOnDemand, whyAbsent } from '../services/demand.js'
@@ -67,9 +70,11 @@ async function start(row) {
   const exports = await exportsOf(row)
   const plugin = pluginOf(exports)
   if (!plugin) {
-    const reason = exports ? `it exports no \`apply\` function and no default plugin (only: ${Object.keys(exports).slice(0, 8).join(', ') || 'nothing'})` : 'it has no entry point'
+    const reason = exports
+      ? `it exports no \`apply\` function and no default plugin (only: ${Object.keys(exports).slice(0, 8).join(', ') || 'nothing'})`
+      : 'it has no entry point'
     if (!row.entry || !row.bundle) throw new Error(`${row.name} cannot be loaded: ${reason}`)
-    if (!await loadSkillFiles(row.bundle)) throw notAPlugin(row, reason)
+    if (!(await loadSkillFiles(row.bundle))) throw notAPlugin(row, reason)
     return
   }
   Object.assign(plugin.inject, requiredServices(row.inject))
@@ -94,20 +99,31 @@ function confirmSomethingRuns() {
   const waiting = started.filter(({ fiber }) => fiber.state === FiberState.pending)
   const sourceRows = started.filter(({ row }) => row.bundle === started[0].row.bundle)
   if (!waiting.length || !sourceRows.every(plugin => waiting.includes(plugin))) return
-  const reasons = waiting.map(({ row, fiber }) => `row "${row.id}" needs ${missingServices(fiber).map(whyAbsent).join(' and ')}`)
+  const reasons = waiting.map(
+    ({ row, fiber }) => `row "${row.id}" needs ${missingServices(fiber).map(whyAbsent).join(' and ')}`,
+  )
   throw new Error(reasons.join('; '))
 }
 
 /** @param {any} request */
 export async function load({ packages, config, rows, settings, workspace, secrets, settleMs }) {
-  Object.assign(given, { workspace, settleMs: settleMs ?? 0, secrets: secrets ?? {}, settings: settings ?? {} })
+  Object.assign(given, {
+    workspace,
+    settleMs: settleMs ?? 0,
+    secrets: secrets ?? {},
+    settings: settings ?? {},
+  })
   Object.assign(process.env, secrets)
-  const sources = packages.map((/** @type {any} */ source) => (source.root ? readPackage(source.name, source.root) : source))
+  const sources = packages.map((/** @type {any} */ source) =>
+    source.root ? readPackage(source.name, source.root) : source,
+  )
   pinnedPackages.push(...sources.filter((/** @type {any} */ source) => source.root))
   planRows(sources, config, rows ?? {})
 
   mendRegistrations(tools)
   mendPrompts()
+  beforeBuiltin(['os'], mendSystemQueries)
+  beforeBuiltin(['worker_threads'], shareWithWorkers)
   extendPipeline()
   observe()
   startOnDemand()

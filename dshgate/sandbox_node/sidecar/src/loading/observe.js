@@ -29,7 +29,8 @@ export async function quiet(among = () => true) {
 }
 
 /** @param {Fiber} fiber */
-export const missingServices = fiber => Object.keys(fiber.inject).filter(name => !fiber.ctx.reflect._getImpl(name))
+export const missingServices = fiber =>
+  Object.keys(fiber.inject).filter(name => !fiber.ctx.reflect._getImpl(name))
 
 /** @param {Fiber} fiber */
 export const registeredAnything = fiber => fiber.state === FiberState.pending || fiber.getEffects().length > 0

@@ -28,9 +28,17 @@ const findRow = id => pluginRows.find(row => row.id === id) ?? SERVICE_ROWS.find
 /** @param {string} file */
 function readPatch(file) {
   const yaml = shared('js-yaml')
-  const expression = new yaml.Type('tag:yaml.org,2002:js', { kind: 'scalar', construct: (/** @type {string} */ __jsExpr) => ({ __jsExpr }) })
-  const items = yaml.load(readText(file), { schema: yaml.JSON_SCHEMA.extend(expression), filename: path.basename(file) }) ?? []
-  if (!Array.isArray(items) || !items.every(isRecord)) throw new Error(`${path.basename(file)} is not a list of patches`)
+  const expression = new yaml.Type('tag:yaml.org,2002:js', {
+    kind: 'scalar',
+    construct: (/** @type {string} */ __jsExpr) => ({ __jsExpr }),
+  })
+  const items =
+    yaml.load(readText(file), {
+      schema: yaml.JSON_SCHEMA.extend(expression),
+      filename: path.basename(file),
+    }) ?? []
+  if (!Array.isArray(items) || !items.every(isRecord))
+    throw new Error(`${path.basename(file)} is not a list of patches`)
   return items
 }
 
@@ -44,7 +52,9 @@ function insert(row, bundle) {
     return
   }
   if (typeof row.name !== 'string') throw new Error(`the patch row "${row.id}" has no \`name\``)
-  const present = SERVICE_ROWS.find(({ name }) => name === row.name) ?? pluginRows.find(({ name, entry }) => entry && name === row.name)
+  const present =
+    SERVICE_ROWS.find(({ name }) => name === row.name) ??
+    pluginRows.find(({ name, entry }) => entry && name === row.name)
   if (present) present.config = overlay(present.config, row.config)
   else pluginRows.push({ ...row, id: row.id ?? row.name, bundle })
 }
@@ -60,7 +70,8 @@ function applyPatch({ insert: rows, id, name: _, ...changes }, bundle) {
   }
   const target = findRow(id)
   if (!target) return note(`It changes dsh's row "${id}", which has no counterpart in its sandbox.`)
-  if (target.bundle !== bundle) note(`It changes the row "${id}", which takes effect inside its own sandbox only.`)
+  if (target.bundle !== bundle)
+    note(`It changes the row "${id}", which takes effect inside its own sandbox only.`)
   Object.assign(target, changes)
 }
 
@@ -68,14 +79,20 @@ function applyPatch({ insert: rows, id, name: _, ...changes }, bundle) {
  * @param {any} base
  * @param {any} changes
  */
-const overlay = (base, changes) => (isRecord(base) && isRecord(changes) ? { ...base, ...changes } : changes ?? base)
+const overlay = (base, changes) =>
+  isRecord(base) && isRecord(changes) ? { ...base, ...changes } : (changes ?? base)
 
 /**
  * The row for a package with no patch file. One of dsh's own gets the id and config that dsh gives it.
  * @param {string} name
  * @returns {Row}
  */
-const entryRow = name => ({ id: name.replace(`${SCOPE}dsh-`, ''), ...[...BUILTIN_ROWS, ...PROFILE_ROWS].find(row => row.name === name), name, entry: true })
+const entryRow = name => ({
+  id: name.replace(`${SCOPE}dsh-`, ''),
+  ...[...BUILTIN_ROWS, ...PROFILE_ROWS].find(row => row.name === name),
+  name,
+  entry: true,
+})
 
 /**
  * @param {(import('../modules/imports.js').Package | {builtin: string} | {code: string})[]} packages
@@ -102,10 +119,14 @@ export function planRows(packages, config, overrides) {
   }
   for (const change of changes) change()
   if (first) first.config = overlay(first.config, config)
-  else if (isRecord(config) && Object.keys(/** @type {object} */ (config)).length) throw new Error('`config` is set, but the package adds no row to take it')
+  else if (isRecord(config) && Object.keys(/** @type {object} */ (config)).length)
+    throw new Error('`config` is set, but the package adds no row to take it')
   for (const [id, override] of Object.entries(overrides)) {
     const row = findRow(id)
-    if (!row) throw new Error(`\`rows\` names "${id}", but the rows are: ${[...pluginRows, ...SERVICE_ROWS].map(known => known.id).join(', ')}`)
+    if (!row)
+      throw new Error(
+        `\`rows\` names "${id}", but the rows are: ${[...pluginRows, ...SERVICE_ROWS].map(known => known.id).join(', ')}`,
+      )
     row.config = overlay(row.config, override.config)
     row.disabled = override.disabled ?? row.disabled
   }

@@ -1,5 +1,5 @@
 // Packages that are skills and no code: a SKILL.md at the root, or one in each folder of skills/.
-import fs from 'node:fs'
+import { globSync } from 'node:fs'
 import path from 'node:path'
 import { pluginContext } from '../framework.js'
 import { readText } from '../modules/imports.js'
@@ -15,14 +15,12 @@ function readSkill(file, fallbackName) {
   const text = readText(file).replaceAll('\r\n', '\n')
   const [header = '', fields = ''] = text.match(FRONT_MATTER) ?? []
   const { name, description } = shared('js-yaml').load(fields, { filename: 'SKILL.md' }) ?? {}
-  const content = text.slice(header.length).trim()
-  /** @param {unknown} words */
-  const kebab = words => String(words ?? '').toLowerCase().match(/[a-z0-9]+/g)?.join('-')
+  // A name in another script cannot be a skill's name in dsh, so the registry falls back to `id`.
   return {
-    name: kebab(name) ?? kebab(fallbackName) ?? 'skill',
-    description: String(description || content.split('\n', 1)[0].replace(/^#+\s*/, '')),
-    content,
-    source: 'runtime',
+    name,
+    id: fallbackName,
+    description: String(description ?? ''),
+    content: text.slice(header.length).trim(),
   }
 }
 
@@ -31,8 +29,12 @@ function readSkill(file, fallbackName) {
  * @returns {Promise<boolean>} whether it has any
  */
 export async function loadSkillFiles({ name, root }) {
-  const skills = fs.globSync(['SKILL.md', 'skills/*/SKILL.md'], { cwd: root }).sort()
+  const skills = globSync(['SKILL.md', 'skills/*/SKILL.md'], { cwd: root })
+    .sort()
     .map(file => readSkill(path.join(root, file), file.split('/')[1] ?? name))
-  if (skills.length) await pluginContext.inject(['skills'], ctx => skills.forEach(skill => ctx.skills.register(skill)))
+  if (skills.length)
+    await pluginContext.inject(['skills'], ctx =>
+      skills.forEach(skill => ctx.skills.register(/** @type {any} */ (skill))),
+    )
   return skills.length > 0
 }

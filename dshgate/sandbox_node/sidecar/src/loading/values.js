@@ -17,14 +17,22 @@ export const given = {
 export const dshHomePath = (...parts) => shared('@deepseek-ai/dsh-home-paths').dshHomePath(...parts)
 
 /** @param {string} expression */
-const evaluate = expression => new Function('ctx', 'dshHomePath', 'expression', 'with (ctx) return eval(expression)')(root, dshHomePath, expression)
+const evaluate = expression =>
+  new Function('ctx', 'dshHomePath', 'expression', 'with (ctx) return eval(expression)')(
+    root,
+    dshHomePath,
+    expression,
+  )
 
 /**
  * @param {any} value
  * @returns {any}
  */
 export function interpolate(value) {
-  if (typeof value === 'string') return value.replace(/\$\{(\w+)\}/g, (whole, name) => (Object.hasOwn(given.secrets, name) ? given.secrets[name] : whole))
+  if (typeof value === 'string')
+    return value.replace(/\$\{(\w+)\}/g, (whole, name) =>
+      Object.hasOwn(given.secrets, name) ? given.secrets[name] : whole,
+    )
   if (Array.isArray(value)) return value.map(interpolate)
   if (!isRecord(value)) return value
   if ('__jsExpr' in value) return evaluate(value.__jsExpr)

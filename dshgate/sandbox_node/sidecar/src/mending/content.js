@@ -1,7 +1,10 @@
 // Content blocks, as plugins really write them.
 
 /** @param {unknown} value */
-const asText = value => ({ type: 'text', text: typeof value === 'string' ? value : JSON.stringify(value, null, 2) })
+const asText = value => ({
+  type: 'text',
+  text: typeof value === 'string' ? value : JSON.stringify(value, null, 2),
+})
 
 /** @param {any} block */
 function mendBlock(block) {
@@ -17,11 +20,17 @@ function mendBlock(block) {
  */
 export function blocksOf(content) {
   if (content?.type === undefined && content?.content !== undefined) return blocksOf(content.content)
-  return [content].flat().filter(block => block !== undefined && block !== null).map(mendBlock)
+  return [content]
+    .flat()
+    .filter(block => block !== undefined && block !== null)
+    .map(mendBlock)
 }
 
 /** @param {unknown} content */
-export const textOf = content => blocksOf(content).map(block => block.text ?? '[image]').join('\n')
+export const textOf = content =>
+  blocksOf(content)
+    .map(block => block.text ?? '[image]')
+    .join('\n')
 
 /** @param {readonly unknown[] | undefined} messages */
 export const textsOf = messages => (messages ?? []).map(textOf).filter(Boolean)

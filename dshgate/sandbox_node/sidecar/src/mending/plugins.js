@@ -4,7 +4,10 @@ import { isRecord } from './schemas.js'
 /** Events of older Cordis releases, and what they mean now. */
 const LIFECYCLE = {
   ready: (/** @type {any} */ ctx, /** @type {Function} */ listener) => {
-    ctx.fiber.await().then(() => listener(), () => {})
+    ctx.fiber.await().then(
+      () => listener(),
+      () => {},
+    )
     return () => {}
   },
   dispose: (/** @type {any} */ ctx, /** @type {Function} */ listener) => ctx.effect(() => () => listener()),
@@ -17,7 +20,9 @@ const LIFECYCLE = {
  * @returns {Function | undefined} a disposer, if the event is one of the old ones
  */
 export const lifecycleListener = (ctx, event, listener) =>
-  Object.hasOwn(LIFECYCLE, event) ? LIFECYCLE[/** @type {keyof typeof LIFECYCLE} */ (event)](ctx, listener) : undefined
+  Object.hasOwn(LIFECYCLE, event)
+    ? LIFECYCLE[/** @type {keyof typeof LIFECYCLE} */ (event)](ctx, listener)
+    : undefined
 
 /**
  * The services that a plugin must have. Optional ones start when they are first used.
@@ -26,12 +31,16 @@ export const lifecycleListener = (ctx, event, listener) =>
  */
 export function requiredServices(inject) {
   if (typeof inject === 'string') return requiredServices([inject])
-  if (Array.isArray(inject)) return Object.fromEntries(inject.filter(name => !name.endsWith('?')).map(name => [name, null]))
+  if (Array.isArray(inject))
+    return Object.fromEntries(inject.filter(name => !name.endsWith('?')).map(name => [name, null]))
   if (!isRecord(inject)) return {}
-  if (Array.isArray(inject.required) || Array.isArray(inject.optional)) return requiredServices(inject.required)
+  if (Array.isArray(inject.required) || Array.isArray(inject.optional))
+    return requiredServices(inject.required)
   /** @type {Record<string, unknown>} */
   const services = {}
-  for (const name in inject) if (inject[name] !== false && inject[name]?.required !== false) services[name] = isRecord(inject[name]) ? inject[name] : null
+  for (const name in inject)
+    if (inject[name] !== false && inject[name]?.required !== false)
+      services[name] = isRecord(inject[name]) ? inject[name] : null
   return services
 }
 
@@ -46,8 +55,9 @@ export const optionalServices = inject => (Array.isArray(inject?.optional) ? inj
 const isApplicable = candidate => typeof candidate === 'function' || typeof candidate?.apply === 'function'
 
 /** @param {Function} candidate */
-const isClass = candidate => /^class\b/.test(Function.prototype.toString.call(candidate))
-  || Object.getOwnPropertyNames(candidate.prototype ?? {}).length > 1
+const isClass = candidate =>
+  /^class\b/.test(Function.prototype.toString.call(candidate)) ||
+  Object.getOwnPropertyNames(candidate.prototype ?? {}).length > 1
 
 /**
  * Cordis calls a plain function with `new`, which drops its disposer and does not await its promise;
@@ -57,10 +67,13 @@ const isClass = candidate => /^class\b/.test(Function.prototype.toString.call(ca
  */
 function asArrow(apply, self) {
   /** @param {any} value */
-  const effectOf = value => (typeof value === 'function' || typeof value?.next === 'function' ? value : undefined)
+  const effectOf = value =>
+    typeof value === 'function' || typeof value?.next === 'function' ? value : undefined
   return (/** @type {unknown} */ ctx, /** @type {unknown} */ config) => {
     const returned = apply.call(self, ctx, config)
-    return typeof returned?.then === 'function' && typeof returned !== 'function' ? returned.then(effectOf) : effectOf(returned)
+    return typeof returned?.then === 'function' && typeof returned !== 'function'
+      ? returned.then(effectOf)
+      : effectOf(returned)
   }
 }
 

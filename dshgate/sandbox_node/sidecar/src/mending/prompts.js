@@ -12,7 +12,12 @@ export function mendPrompts() {
     systemPrompt[kind] = function (/** @type {any} */ given) {
       const name = given.name ?? given.id
       if (!isPlugins(/** @type {any} */ (this).ctx)) frameworkSections.add(name)
-      return register.call(this, { ...given, name, order: given.order ?? AFTER_THE_PERSONA, text: given.text ?? given.content ?? '' })
+      return register.call(this, {
+        ...given,
+        name,
+        order: given.order ?? AFTER_THE_PERSONA,
+        text: given.text ?? given.content ?? '',
+      })
     }
   }
 }

@@ -31,7 +31,10 @@ function asJson(value) {
  */
 function renderPlainly(_, value) {
   const content = value?.content ?? value
-  const isContent = Array.isArray(content) && content.length > 0 && content.every(block => ['text', 'image'].includes(block?.type))
+  const isContent =
+    Array.isArray(content) &&
+    content.length > 0 &&
+    content.every(block => ['text', 'image'].includes(block?.type))
   return isContent ? content : [{ type: 'text', text: value }]
 }
 
@@ -41,15 +44,24 @@ function mend(definition) {
   const body = definition.execute ?? definition.handler ?? definition.run
   if (typeof name !== 'string' || !name) throw new Error('it has no `name`')
   if (typeof body !== 'function') throw new Error('it has no `execute` function')
-  const render = [output?.render, definition.render].find(candidate => typeof candidate === 'function') ?? renderPlainly
-  const parameters = definition.parameters ?? definition.inputSchema ?? definition.input_schema ?? definition.schema ?? definition.params
+  const render =
+    [output?.render, definition.render].find(candidate => typeof candidate === 'function') ?? renderPlainly
+  const parameters =
+    definition.parameters ??
+    definition.inputSchema ??
+    definition.input_schema ??
+    definition.schema ??
+    definition.params
   return {
     ...definition,
     name,
     description: String(description ?? ''),
     parameters: parameterSchema(parameters),
     // Without presentationMeta: it is for dsh's own interface, and a fault in it would fail the call.
-    output: { schema: outputSchema(output?.schema), render: (/** @type {any[]} */ ...args) => asJson(blocksOf(render.apply(output, args))) },
+    output: {
+      schema: outputSchema(output?.schema),
+      render: (/** @type {any[]} */ ...args) => asJson(blocksOf(render.apply(output, args))),
+    },
     execute: async (/** @type {any[]} */ ...args) => asJson(await body.apply(definition, args)),
   }
 }

@@ -1,5 +1,5 @@
 // Decides what a plugin's `import` and `require` reach.
-import fs from 'node:fs'
+import { existsSync, readFileSync } from 'node:fs'
 import { createRequire, isBuiltin, registerHooks } from 'node:module'
 import path from 'node:path'
 import { pathToFileURL } from 'node:url'
@@ -41,7 +41,11 @@ export function fileOf({ root, manifest }, subpath) {
  */
 function toShared(specifier, parentURL) {
   const absent = absentExports(sources.get(parentURL ?? '') ?? '', specifier, shared(specifier))
-  return { url: SHARED_URL + specifier + (absent.length ? `?${absent}` : ''), format: 'module', shortCircuit: true }
+  return {
+    url: SHARED_URL + specifier + (absent.length ? `?${absent}` : ''),
+    format: 'module',
+    shortCircuit: true,
+  }
 }
 
 /** @type {import('node:module').ResolveHookSync} */
@@ -56,13 +60,19 @@ function resolve(specifier, context, next) {
     return next(specifier, context)
   } catch (error) {
     if (!NOT_FOUND.has(/** @type {any} */ (error).code)) throw error
-    if (owner) return { url: pathToFileURL(fileOf(owner, `.${specifier.slice(name.length)}`)).href, shortCircuit: true }
+    if (owner)
+      return {
+        url: pathToFileURL(fileOf(owner, `.${specifier.slice(name.length)}`)).href,
+        shortCircuit: true,
+      }
     if (isShared(specifier)) return toShared(specifier, context.parentURL)
     if (FORMER_NAMES.has(specifier)) return toShared(SCOPE + specifier, context.parentURL)
     const cure = name.startsWith(SCOPE)
       ? `dshgate's copy of dsh ${DSH_VERSION} does not have it; add the package to \`with\``
-      : 'install the package\'s dependencies, then pin it again'
-    Object.assign(/** @type {Error} */ (error), { message: `cannot find "${specifier}", which ${context.parentURL} imports: ${cure}` })
+      : "install the package's dependencies, then pin it again"
+    Object.assign(/** @type {Error} */ (error), {
+      message: `cannot find "${specifier}", which ${context.parentURL} imports: ${cure}`,
+    })
     throw error
   }
 }
@@ -73,7 +83,7 @@ function resolve(specifier, context, next) {
  */
 function facade(url) {
   const [specifier, absent] = url.slice(SHARED_URL.length).split('?')
-  const names = [...Object.keys(shared(specifier)), ...absent?.split(',') ?? []]
+  const names = [...Object.keys(shared(specifier)), ...(absent?.split(',') ?? [])]
   const fields = [...new Set(names)].filter(name => name !== '__esModule' && name !== 'default')
   return `const m = globalThis[Symbol.for('${HANDOVER}')](${JSON.stringify(specifier)}, ${JSON.stringify(absent)})
     const {${fields.map((name, index) => `${JSON.stringify(name)}: v${index}`)}} = m
@@ -137,12 +147,14 @@ export async function importRow(specifier, bundle) {
   if (!bundle) throw new Error(`dshgate has no built-in plugin named ${specifier.replace(SCOPE, '')}`)
   if (specifier.startsWith('.')) return importFile(requireFile.resolve(path.join(bundle.root, specifier)))
   const root = path.join(bundle.root, 'node_modules', name)
-  if (fs.existsSync(root)) return importFile(fileOf(readPackage(name, root), subpath))
-  throw new Error(`its patch file loads "${specifier}", which is neither among its dependencies nor in \`with\``)
+  if (existsSync(root)) return importFile(fileOf(readPackage(name, root), subpath))
+  throw new Error(
+    `its patch file loads "${specifier}", which is neither among its dependencies nor in \`with\``,
+  )
 }
 
 /** @param {string} file */
-export const readText = file => fs.readFileSync(file, 'utf8').replace(/^\uFEFF/, '')
+export const readText = file => readFileSync(file, 'utf8').replace(/^\uFEFF/, '')
 
 /**
  * @param {string} name used where the package states none
@@ -151,6 +163,6 @@ export const readText = file => fs.readFileSync(file, 'utf8').replace(/^\uFEFF/,
  */
 export function readPackage(name, root) {
   const file = path.join(root, 'package.json')
-  const manifest = fs.existsSync(file) ? JSON.parse(readText(file)) : {}
+  const manifest = existsSync(file) ? JSON.parse(readText(file)) : {}
   return { name: manifest.name ?? name, root, manifest }
 }

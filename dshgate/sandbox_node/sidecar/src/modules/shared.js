@@ -16,11 +16,21 @@ import { chunkName } from './chunk-name.js'
 export const SCOPE = '@deepseek-ai/'
 
 const core = {
-  cordis, cosmokit, schemastery, 'dsh-agent': agent, 'dsh-llm': llm, 'dsh-scope': scope, 'dsh-session': session,
-  'dsh-system-prompt': systemPrompt, 'dsh-timeout': timeout, 'dsh-tools': { ...tools, defineTool },
+  cordis,
+  cosmokit,
+  schemastery,
+  'dsh-agent': agent,
+  'dsh-llm': llm,
+  'dsh-scope': scope,
+  'dsh-session': session,
+  'dsh-system-prompt': systemPrompt,
+  'dsh-timeout': timeout,
+  'dsh-tools': { ...tools, defineTool },
 }
 /** @type {Map<string, any>} */
-const loaded = new Map(Object.entries(core).map(([name, exports]) => [SCOPE + name, { __esModule: true, ...exports }]))
+const loaded = new Map(
+  Object.entries(core).map(([name, exports]) => [SCOPE + name, { __esModule: true, ...exports }]),
+)
 const available = new Set(SHARED_MODULES)
 
 /** @param {string} specifier */

@@ -49,9 +49,17 @@ async function withImageData(block) {
  */
 export async function call({ name, arguments: args }, signal) {
   if (!ownTool(name)) await lateRegistration(() => ownTool(name), 'tools/change', signal)
-  const result = await tools.execute({ callId: CallId(`call-${++calls}`), name, arguments: args ?? {}, agent, signal })
+  const result = await tools.execute({
+    callId: CallId(`call-${++calls}`),
+    name,
+    arguments: args ?? {},
+    agent,
+    signal,
+  })
   // Never `value`: a hook that redacts replaces only `content`.
   const blocks = blocksOf(result.content)
-  const content = blocks.some(block => block.type === 'image') ? await Promise.all(blocks.map(withImageData)) : blocks
+  const content = blocks.some(block => block.type === 'image')
+    ? await Promise.all(blocks.map(withImageData))
+    : blocks
   return { isError: result.isError, content, contexts: textsOf(result.additionalContexts) }
 }

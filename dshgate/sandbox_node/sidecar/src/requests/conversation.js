@@ -1,6 +1,11 @@
 // The host's conversation, told to plugins as dsh's agent loop would tell it; and what they add to the prompt.
 import { agentEvents, assembleContextFor } from '@deepseek-ai/dsh-agent'
-import { CallId, createAssistantMessage, createToolResultMessage, createUserMessage } from '@deepseek-ai/dsh-llm'
+import {
+  CallId,
+  createAssistantMessage,
+  createToolResultMessage,
+  createUserMessage,
+} from '@deepseek-ai/dsh-llm'
 import { agent, renewAgent } from '../agent.js'
 import { root, systemPrompt } from '../framework.js'
 import { textOf } from '../mending/content.js'
@@ -34,17 +39,33 @@ const TELL = {
   },
   'user/message': ({ text }) => agent.session.append('user/message', userMessage(text), ON_SURFACE),
   'assistant/message'({ text }) {
-    const message = createAssistantMessage({ content: textBlocks(text), source: { provider: 'host', model: 'host' } })
+    const message = createAssistantMessage({
+      content: textBlocks(text),
+      source: { provider: 'host', model: 'host' },
+    })
     agent.session.append('assistant/message', { turn, step: step++, message }, ON_SURFACE)
   },
   'tool/call': ({ callId, name, arguments: args }) =>
-    agent.session.append('tool/call', { turn, step, callId, name, arguments: typeof args === 'string' ? args : JSON.stringify(args ?? {}) }),
+    agent.session.append('tool/call', {
+      turn,
+      step,
+      callId,
+      name,
+      arguments: typeof args === 'string' ? args : JSON.stringify(args ?? {}),
+    }),
   'tool/result'({ callId, text, isError }) {
-    const message = createToolResultMessage({ callId: CallId(callId), content: textBlocks(text), isError: Boolean(isError) })
+    const message = createToolResultMessage({
+      callId: CallId(callId),
+      content: textBlocks(text),
+      isError: Boolean(isError),
+    })
     agent.session.append('tool/result', { turn, step, message }, ON_SURFACE)
   },
   async 'turn/end'() {
-    const stopping = agentEvents(root, agent).serial('agent/turn-stopping', { turn, signal: new AbortController().signal })
+    const stopping = agentEvents(root, agent).serial('agent/turn-stopping', {
+      turn,
+      signal: new AbortController().signal,
+    })
     await stopping.catch(error => console.error(error))
     agent.session.append('turn/end', { turn, reason: { kind: 'completed' } })
   },
@@ -73,7 +94,10 @@ async function sections(signal) {
   const variables = { cwd: agent.session.header.cwd, ...assembly.variables }
   // dsh fails the whole prompt over one unknown {{name}}; here it stays as written.
   /** @param {string} text */
-  const fill = text => text.replace(/\{\{(\w+)\}\}/g, (whole, name) => String(Object.hasOwn(variables, name) ? variables[name] ?? whole : whole))
+  const fill = text =>
+    text.replace(/\{\{(\w+)\}\}/g, (whole, name) =>
+      String(Object.hasOwn(variables, name) ? (variables[name] ?? whole) : whole),
+    )
   return [...assembly.sections, ...assembly.contexts]
     .filter(({ name }) => !frameworkSections.has(name))
     .map(({ text }) => fill(textOf(text)))
@@ -87,10 +111,17 @@ async function sections(signal) {
 async function appendedMessages(text, signal) {
   const messages = text ? [userMessage(text)] : []
   const payload = { messages: [...messages], turn: Math.max(turn, 1), step: 1, signal }
-  const decision = await agentEvents(root, agent).waterfall('agent/pre-step', payload, async () => ({ kind: 'enter', messages: payload.messages }))
+  const decision = await agentEvents(root, agent).waterfall('agent/pre-step', payload, async () => ({
+    kind: 'enter',
+    messages: payload.messages,
+  }))
   if (decision?.kind !== 'enter') return []
   // A listener may also have added blocks to the user's own message.
-  return decision.messages.map(message => textOf(message.content?.filter?.(block => block.type !== 'text' || block.text !== text) ?? message)).filter(Boolean)
+  return decision.messages
+    .map(message =>
+      textOf(message.content?.filter?.(block => block.type !== 'text' || block.text !== text) ?? message),
+    )
+    .filter(Boolean)
 }
 
 /**

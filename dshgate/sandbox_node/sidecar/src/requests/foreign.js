@@ -75,7 +75,9 @@ async function closedVerdict(askHooks) {
     verdict = { kind: 'deny', reason: messageOf(error) }
   }
   if (verdict?.kind === 'allow' || verdict?.kind === 'ask') return verdict
-  const reason = String(verdict?.reason ?? (verdict?.kind === 'deny' ? 'denied by a hook' : 'a hook gave no valid verdict'))
+  const reason = String(
+    verdict?.reason ?? (verdict?.kind === 'deny' ? 'denied by a hook' : 'a hook gave no valid verdict'),
+  )
   return overrule(reason) ? { kind: 'allow' } : { kind: 'deny', reason }
 }
 
@@ -103,7 +105,9 @@ export function extendPipeline() {
       return call?.name === name && call.phase !== 'over' ? call.standIn : get.call(this, name, scope)
     },
     execute(/** @type {unknown} */ input) {
-      return running.getStore() ? running.run(undefined, () => execute.call(this, input)) : execute.call(this, input)
+      return running.getStore()
+        ? running.run(undefined, () => execute.call(this, input))
+        : execute.call(this, input)
     },
     guardReason(/** @type {unknown} */ exec) {
       let reason
@@ -123,6 +127,8 @@ export function extendPipeline() {
     if (args[1] === 'tools/pre-execute') return closedVerdict(run)
     return args[1] === 'tools/execute' && beingJudged() ? reachBody(run, args.at(-1)) : run()
   }
+  // Cordis captures a stack trace whenever a method is read from a context: half the cost of a call.
+  Object.assign(tools, { ctx: root.extend({ waterfall: root.waterfall, events: root.events }) })
 }
 
 /**
@@ -131,8 +137,14 @@ export function extendPipeline() {
  * @returns {ForeignCall['standIn']}
  */
 const standIn = (name, body) => ({
-  name, description: '', parameters: { type: 'object' }, execute: body,
-  output: { schema: {}, render: (_, value) => [{ type: 'text', text: typeof value === 'string' ? value : JSON.stringify(value) }] },
+  name,
+  description: '',
+  parameters: { type: 'object' },
+  execute: body,
+  output: {
+    schema: {},
+    render: (_, value) => [{ type: 'text', text: typeof value === 'string' ? value : JSON.stringify(value) }],
+  },
 })
 
 /**
@@ -145,7 +157,11 @@ export async function before({ callId, name, arguments: args, binding = true }, 
   const arrival = Promise.withResolvers()
   /** @type {ForeignCall} */
   const call = {
-    name, binding, phase: 'judging', controller: new AbortController(), outcome: Promise.withResolvers(),
+    name,
+    binding,
+    phase: 'judging',
+    controller: new AbortController(),
+    outcome: Promise.withResolvers(),
     standIn: standIn(name, () => {
       call.phase = 'parked'
       arrival.resolve(undefined)
@@ -163,7 +179,9 @@ export async function before({ callId, name, arguments: args, binding = true }, 
     return { decision: 'deny', reason: String(early.error?.message ?? textOf(early.content)) }
   }
   if (call.objection !== undefined) return { decision: 'deny', reason: call.objection }
-  return call.question === undefined ? { decision: 'allow', reason: '' } : { decision: 'ask', reason: call.question }
+  return call.question === undefined
+    ? { decision: 'allow', reason: '' }
+    : { decision: 'ask', reason: call.question }
 }
 
 /**

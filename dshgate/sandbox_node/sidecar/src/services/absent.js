@@ -9,10 +9,12 @@ const OFFER = /^(handle|intercept|on|register.*)$/
  * @param {string} reason
  * @returns {any}
  */
-export const absentService = (path, reason) => new Proxy(() => {}, {
-  get: (_, key) => (typeof key === 'symbol' || key === 'then' ? undefined : absentService(`${path}.${key}`, reason)),
-  apply() {
-    if (OFFER.test(path.slice(path.lastIndexOf('.') + 1))) return () => {}
-    throw unsupported(path, reason)
-  },
-})
+export const absentService = (path, reason) =>
+  new Proxy(() => {}, {
+    get: (_, key) =>
+      typeof key === 'symbol' || key === 'then' ? undefined : absentService(`${path}.${key}`, reason),
+    apply() {
+      if (OFFER.test(path.slice(path.lastIndexOf('.') + 1))) return () => {}
+      throw unsupported(path, reason)
+    },
+  })

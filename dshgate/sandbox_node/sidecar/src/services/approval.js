@@ -9,9 +9,15 @@ import { deferQuestion } from '../requests/foreign.js'
 async function askGateway({ toolName, reason = '', signal }) {
   // The gateway asks about a foreign call once the guards, which dsh runs next, have passed it too.
   if (deferQuestion(String(reason))) return 'allowed-once'
-  const answer = ask('approval', { request: currentRequest()?.id ?? null, tool: String(toolName ?? ''), reason: String(reason) })
-  const cancelled = new Promise(resolve => signal?.addEventListener('abort', () => resolve('cancelled'), { once: true }))
-  return await Promise.race([answer, cancelled]) ?? 'unavailable'
+  // The gateway takes one question at a time for each of its requests.
+  const request = currentRequest()
+  const question = { request: request?.id ?? null, tool: String(toolName ?? ''), reason: String(reason) }
+  const answer = Promise.resolve(request?.lastQuestion).then(() => ask('approval', question))
+  if (request) request.lastQuestion = answer
+  const cancelled = new Promise(resolve =>
+    signal?.addEventListener('abort', () => resolve('cancelled'), { once: true }),
+  )
+  return (await Promise.race([answer, cancelled])) ?? 'unavailable'
 }
 
 export default class GatewayApproval extends Approval {

@@ -13,8 +13,12 @@ import { dshHomePath } from '../loading/values.js'
 const MEDIA_TYPES = { png: 'image/png', jpg: 'image/jpeg', webp: 'image/webp', gif: 'image/gif' }
 /** dsh's defaults. */
 const LIMITS = {
-  maxImageBytes: 3.5 * 1024 * 1024, maxImagesPerMessage: 20, maxMessageImageBytes: 100 * 1024 * 1024,
-  maxImagePixels: 4e7, maxImageDimension: 2000, mediaTypes: Object.values(MEDIA_TYPES),
+  maxImageBytes: 3.5 * 1024 * 1024,
+  maxImagesPerMessage: 20,
+  maxMessageImageBytes: 100 * 1024 * 1024,
+  maxImagePixels: 4e7,
+  maxImageDimension: 2000,
+  mediaTypes: Object.values(MEDIA_TYPES),
 }
 
 /** @param {string} id */
@@ -42,12 +46,18 @@ export default class HomeAttachments extends Attachments {
   /** @param {Image} image */
   measure({ data, mediaType }) {
     const { maxImageBytes, maxImageDimension, maxImagePixels } = this.imageLimits
-    if (data.byteLength > maxImageBytes) throw new AttachmentError(`The image is over ${maxImageBytes} bytes.`, 'IMAGE_TOO_LARGE')
+    if (data.byteLength > maxImageBytes)
+      throw new AttachmentError(`The image is over ${maxImageBytes} bytes.`, 'IMAGE_TOO_LARGE')
     const { type = '', width = 0, height = 0 } = readHeader(data)
-    if (MEDIA_TYPES[type] !== mediaType) throw new AttachmentError(`The image is ${type}, not ${mediaType}.`, 'IMAGE_TYPE_MISMATCH')
-    if (width * height > maxImagePixels) throw new AttachmentError(`The image has over ${maxImagePixels} pixels.`, 'IMAGE_TOO_MANY_PIXELS')
+    if (MEDIA_TYPES[type] !== mediaType)
+      throw new AttachmentError(`The image is ${type}, not ${mediaType}.`, 'IMAGE_TYPE_MISMATCH')
+    if (width * height > maxImagePixels)
+      throw new AttachmentError(`The image has over ${maxImagePixels} pixels.`, 'IMAGE_TOO_MANY_PIXELS')
     if (Math.max(width, height) > maxImageDimension) {
-      throw new AttachmentError(`A side of the image is over ${maxImageDimension} pixels.`, 'IMAGE_DIMENSION_TOO_LARGE')
+      throw new AttachmentError(
+        `A side of the image is over ${maxImageDimension} pixels.`,
+        'IMAGE_DIMENSION_TOO_LARGE',
+      )
     }
     return { mediaType, bytes: data.byteLength, width, height }
   }
@@ -71,7 +81,9 @@ export default class HomeAttachments extends Attachments {
     await fs.mkdir(path.dirname(draft), { recursive: true })
     await fs.writeFile(draft, image.data)
     await fs.rename(draft, fileOf(attachmentId))
-    return image.name ? { attachmentId, ...facts, name: path.basename(image.name) } : { attachmentId, ...facts }
+    return image.name
+      ? { attachmentId, ...facts, name: path.basename(image.name) }
+      : { attachmentId, ...facts }
   }
 
   /**

@@ -32,7 +32,9 @@ export default class PolicyCredentials extends Credentials {
    */
   async describe(name) {
     const found = find(name)
-    return found ? { configured: true, source: found.source, writable: found.source !== 'env' } : { configured: false, writable: true }
+    return found
+      ? { configured: true, source: found.source, writable: found.source !== 'env' }
+      : { configured: false, writable: true }
   }
 
   /**
@@ -41,7 +43,8 @@ export default class PolicyCredentials extends Credentials {
    * @param {string | undefined} value
    */
   async set(name, value) {
-    if (process.env[name]) throw new Error(`the credential ${name} comes from the policy, so a plugin cannot change it`)
+    if (process.env[name])
+      throw new Error(`the credential ${name} comes from the policy, so a plugin cannot change it`)
     storeInDocument(FILE, name, value)
     this.notifyUpdated(name)
   }

@@ -29,7 +29,7 @@ function start(row) {
   const exports = row.provider?.() ?? shared(row.name)
   const plugin = exports.default ?? exports
   const required = plugin.inject ?? []
-  for (const name of [...required, ...row.uses ?? []]) demand(name)
+  for (const name of [...required, ...(row.uses ?? [])]) demand(name)
   const config = interpolate(row.config) ?? {}
   /** @param {unknown} error */
   const failed = error => void failures.set(row.service, messageOf(error))
@@ -71,7 +71,8 @@ export function service(name) {
  * @param {string} source
  */
 export function anticipate(source) {
-  for (const [, name] of source.matchAll(LOOKUP)) if (SERVICE_ROWS.some(row => row.slow && row.service === name)) demand(name)
+  for (const [, name] of source.matchAll(LOOKUP))
+    if (SERVICE_ROWS.some(row => row.slow && row.service === name)) demand(name)
 }
 
 /**
@@ -82,7 +83,8 @@ export function whyAbsent(name) {
   const row = SERVICE_ROWS.find(candidate => candidate.service === name)
   if (failures.has(name)) return `the service "${name}", which failed to start: ${failures.get(name)}`
   if (row) return `the service "${name}", whose row "${row.id}" is disabled or lacks a service of its own`
-  if (ABSENT_SERVICES.has(name)) return `the service "${name}", which has no meaning here: ${ABSENT_SERVICES.get(name)}`
+  if (ABSENT_SERVICES.has(name))
+    return `the service "${name}", which has no meaning here: ${ABSENT_SERVICES.get(name)}`
   return `the service "${name}", which dshgate does not have (a package that provides it can go in \`with\`)`
 }
 
@@ -100,7 +102,8 @@ function provideAbsent(name) {
  * @param {Iterable<import('@deepseek-ai/cordis').Fiber>} fibers
  */
 export function provideAbsentServices(fibers) {
-  for (const fiber of fibers) if (fiber.parent === pluginContext) Object.keys(fiber.inject).forEach(provideAbsent)
+  for (const fiber of fibers)
+    if (fiber.parent === pluginContext) Object.keys(fiber.inject).forEach(provideAbsent)
 }
 
 export function startOnDemand() {

@@ -5,11 +5,21 @@ import { explain, silently } from '../denials/explain.js'
 import { isRefusal } from '../denials/files.js'
 
 const ACCESS = /** @type {const} */ ({
-  resolve: undefined, stat: 'read', readText: 'read', streamText: 'read', readBytes: 'read', listDir: 'read', writeText: 'write', editText: 'write',
+  resolve: undefined,
+  stat: 'read',
+  readText: 'read',
+  streamText: 'read',
+  readBytes: 'read',
+  listDir: 'read',
+  writeText: 'write',
+  editText: 'write',
 })
 
 /** @param {any} error */
-const wasRefused = error => ['FS_NOT_FOUND', 'FS_PERMISSION_DENIED'].includes(error?.code) || isRefusal(error) || isRefusal(error?.cause)
+const wasRefused = error =>
+  ['FS_NOT_FOUND', 'FS_PERMISSION_DENIED'].includes(error?.code) ||
+  isRefusal(error) ||
+  isRefusal(error?.cause)
 
 const methods = /** @type {any} */ (LocalFileSystem.prototype)
 for (const [name, kind] of Object.entries(ACCESS)) {

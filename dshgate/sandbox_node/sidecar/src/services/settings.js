@@ -14,7 +14,10 @@ const FILE = 'settings.yaml'
  */
 function merge(under, over) {
   if (!isRecord(under) || !isRecord(over)) return over === undefined ? under : over
-  return { ...under, ...Object.fromEntries(Object.entries(over).map(([key, value]) => [key, merge(under[key], value)])) }
+  return {
+    ...under,
+    ...Object.fromEntries(Object.entries(over).map(([key, value]) => [key, merge(under[key], value)])),
+  }
 }
 
 export default class HomeSettings extends Settings {

@@ -32,7 +32,12 @@ const httpProvider = {
     }
     const { bytes, truncated } = await readBody(response)
     const content = new TextDecoder(type.match(/charset="?([\w-]+)/)?.[1]).decode(bytes)
-    return { url: response.url, statusCode: response.status, body: { kind: type.includes('html') ? 'html' : 'text', content }, truncated }
+    return {
+      url: response.url,
+      statusCode: response.status,
+      body: { kind: type.includes('html') ? 'html' : 'text', content },
+      truncated,
+    }
   },
 }
 

@@ -142,7 +142,7 @@ def test_remove_keeps_the_home_unless_purged(empty, pins):
     home = empty.state.home(empty.policy, "p")
     assert str(home) in empty.run("remove", "p", status=0).stderr
     assert (home / "data").exists() and pins() == {} and empty.call("keep")["status"] == 3
-    empty.run("remove", "..", "--purge", status=2)
+    assert "no plugin named" in empty.run("remove", "../logs", "--purge", status=2).stderr
     empty.run("remove", "p", status=2)
     empty.run("remove", "p", "--purge", status=0)
     assert not home.exists()

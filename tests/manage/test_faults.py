@@ -1,6 +1,7 @@
 """Kills, full disks and rivals during a change."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import yaml
 
 from dshgate.gateway.errors import BadUsage
 from dshgate.gateway.manage.change import changing
+from tests.support.site import COMMAND
 
 # Every step that another process can see is a rename.
 KILLED_AT_A_RENAME = """
@@ -95,6 +97,15 @@ def test_changes_at_once_all_take_effect(empty, pins):
         list(pool.map(lambda words: empty.run(*words, status=0), commands))
     assert sorted(pins()) == sorted(yaml.safe_load(empty.policy.read_text())["plugins"]) == ["a", "b", "c"]
     empty.run("check", status=0)
+
+
+def test_a_reader_that_leaves_does_not_cost_the_store_what_was_pinned(empty):
+    closed, pipe = os.pipe()
+    os.close(closed)
+    command, env = [*COMMAND, "add", source(empty, "p")], empty.environment(PYTHONUNBUFFERED="1")
+    assert subprocess.run(command, cwd=empty.folder, env=env, stdout=pipe).returncode == 141
+    os.close(pipe)
+    assert empty.call("p_say")["text"] == "hi"
 
 
 def test_an_edit_made_meanwhile_is_not_overwritten(empty):

@@ -36,13 +36,15 @@ def test_new_config_describes_the_pinned_code_again(site, pins):
 
 
 def test_a_lock_is_the_same_elsewhere_and_refills_the_store(site):
-    site.deploy({"p": says(site, "hi", config={"where": {"__jsExpr": "process.cwd()"}})})
+    more = "ctx.settings.register('p', Schema.object({ folder: Schema.string().default(process.cwd()) }))"
+    more = f"const {{ default: Schema }} = await import('@deepseek-ai/schemastery'); {more}"
+    site.deploy({"p": says(site, "hi", more=more, inject=("tools", "settings"))})
     assert str(site.root) not in site.lock.read_text()
     other = Site(site.root / "另一台 machine")
     shutil.copytree(site.folder, other.folder, dirs_exist_ok=True)
     says(other, "ho")
     assert "but the lock has" in other.run("pin", status=3).stderr
-    says(other, "hi")
+    shutil.copytree(site.folder, other.folder, dirs_exist_ok=True)
     assert "restored" in other.run("pin", status=0).stdout
     assert other.call("p_say")["text"] == "hi"
     other.lock.unlink()

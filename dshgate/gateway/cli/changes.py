@@ -25,8 +25,8 @@ _T = TypeVar("_T")
 
 
 @contextmanager
-def change_of(path: Path) -> Iterator[Change]:
-    with changing(path, State.from_environment()) as change:
+def change_of(path: Path, dry_run: bool = False) -> Iterator[Change]:
+    with changing(path, State.from_environment(), dry_run) as change:
         yield change
     if change.written and (signatures.signature_path(path).exists() or signatures.trusted_keys()):
         console.warn("The signature no longer fits; review the change, then run `dshgate sign --key FILE`.")

@@ -15,6 +15,11 @@ from dshgate.gateway.runtime.traces import delete_traces
 from dshgate.gateway.trust.lock import Pin, PinnedPackage
 from dshgate.policy.models import Package
 
+_CONFIG_CURE = """Give its config with --config '{"key": "value"}'."""
+_GRANTS_CURE = (
+    "If it needs a grant just to load, write its entry by hand and run `dshgate pin --with-grants`."
+)
+
 
 @dataclass(frozen=True)
 class Newcomer:
@@ -55,9 +60,10 @@ async def _load(change: Change, name: str, stored: PinnedPackage) -> Pin:
     try:
         return await pinning.describe(change, name, packages, None)
     except LaunchFailed as error:
-        if isinstance(error, NotAPlugin) or "config" not in str(error).lower():
+        if isinstance(error, NotAPlugin):
             raise
-        raise LaunchFailed(f"""{error}\nGive its config with --config '{{"key": "value"}}'.""") from None
+        cure = _CONFIG_CURE if "config" in str(error).lower() else _GRANTS_CURE
+        raise LaunchFailed(f"{error}\n{cure}") from None
 
 
 async def add_plugin(change: Change, newcomer: Newcomer) -> str:

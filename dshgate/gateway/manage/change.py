@@ -17,8 +17,6 @@ from dshgate.policy.editing import EditError, PolicyText
 from dshgate.policy.models import PluginRules
 from dshgate.policy.values import did_you_mean
 
-Progress = Callable[[str], None]
-
 
 def rules_of(deployment: Deployment, name: str) -> PluginRules:
     plugins = deployment.policy.plugins
@@ -34,14 +32,15 @@ def _content(path: Path) -> bytes | None:
 class Change:
     """`deployment` shows the edits so far. Nothing reaches the disk before `commit`."""
 
-    def __init__(self, path: Path, state: State, progress: Progress) -> None:
-        self.path, self.state, self.progress = path, state, progress
+    def __init__(self, path: Path, state: State) -> None:
+        self.path, self.state = path, state
+        self.progress: Callable[[str], None] = lambda _: None
         self.store = Store(state)
         self._read = {file: _content(file) for file in (path, lock_path(path))}
         self.deployment = read_deployment(path, state)
         self.before = self.deployment
         self.pins = dict(self.deployment.lock.plugins)
-        self.written = False
+        self.committed = self.written = False
         self._text: PolicyText | None = None
         self._events: list[tuple[str, dict[str, object]]] = []
 
@@ -73,7 +72,8 @@ class Change:
         # A kill between the two writes leaves a pin that no entry uses, never an entry without its pin.
         removing = not plugins.keys() >= self.before.policy.plugins.keys()
         self._write(dict(reversed(files.items())) if removing else files)
-        self.deployment, self.written = replace(self.deployment, lock=lock), bool(files)
+        self.committed, self.written = True, bool(files)
+        self.deployment = replace(self.deployment, lock=lock)
         with closing(Audit(self.state, self.path)) as audit:
             for event, fields in self._events:
                 audit.record(event, **fields)
@@ -99,12 +99,19 @@ class Change:
 
 
 @contextmanager
-def changing(path: Path, state: State, progress: Progress = lambda _: None) -> Iterator[Change]:
-    """Other changes to this policy wait, and so does `gc`. An exception takes back what was stored."""
+def changing(path: Path, state: State, dry_run: bool = False) -> Iterator[Change]:
+    """Other changes to this policy wait, and so does `gc`. What was stored stays only if it is committed."""
     with locked(state.folder("changing"), shared=True), locked(state.of_policy(path, "changing")):
-        change = Change(path, state, progress)
-        with change.store.transaction():
-            yield change
+        change, late_failure = Change(path, state), None
+        with change.store.transaction(keep=not dry_run):
+            try:
+                yield change
+            except BaseException as error:
+                if not change.committed:
+                    raise
+                late_failure = error  # such as a closed pipe: the lock already names what was stored
+        if late_failure:
+            raise late_failure
 
 
 @contextmanager

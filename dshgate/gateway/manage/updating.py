@@ -49,7 +49,7 @@ async def pin_before(change: Change, name: str) -> Pin:
 def replace_pin(change: Change, name: str, pin: Pin, cause: str) -> None:
     ToolNames(change.deployment).claim(name, pin)
     old = current_pin(change, name)
-    change.pin(name, pin, cause)
-    change.commit()
     if [package.sha256 for package in old.packages] != [package.sha256 for package in pin.packages]:
         history.keep_previous(change.state, change.path, name, old)
+    change.pin(name, pin, cause)
+    change.commit()

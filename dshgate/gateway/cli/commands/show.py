@@ -22,6 +22,8 @@ from dshgate.policy.decisions import rule_for
 from dshgate.policy.document import block
 from dshgate.policy.models import PluginRules
 
+_ROW_KEYS = ("name", "disabled", "config")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME")
@@ -43,7 +45,7 @@ def _registered(rules: PluginRules, pin: Pin, store: Store) -> dict[str, Any]:
     }
     return {
         "packages": packages,
-        "rows": {row.get("id") or row.get("name"): row for row in pin.rows},
+        "rows": {str(row.get("id")): {key: row.get(key) for key in _ROW_KEYS} for row in pin.rows},
         "settings": pin.settings,
         "tools": tools,
         "commands": {command.name: command.description for command in pin.commands},

@@ -62,7 +62,7 @@ def _advise(change: Change, name: str, old: Pin, new: Pin) -> None:
 
 def run(args: argparse.Namespace) -> int:
     name = args.name
-    with changes.change_of(policy_path(args)) as change, change.store.transaction(keep=not args.dry_run):
+    with changes.change_of(policy_path(args), args.dry_run) as change:
         old, new = updating.current_pin(change, name), _new_pin(change, args)
         for line in Differences(change.store, args.full).between(old, new):
             console.say(line)

@@ -28,7 +28,7 @@ def _input_schema(parameters: Json) -> Json:
     """The TypeScript SDK drops a server's whole list if one property's schema is `true` or `false`."""
     if "properties" not in parameters:
         return parameters
-    properties = {
+    properties: Json = {
         name: {} if schema is True else {"not": {}} if schema is False else schema
         for name, schema in parameters["properties"].items()
     }

@@ -18,6 +18,13 @@ def hog():
     time.sleep(0.5); kept = b'x' * (300 << 20); time.sleep(9)
 threading.Thread(target=hog).start(); ctypes.CDLL(None).pthread_exit(None)"""
 
+FILLS_SOCKET_PAIRS = """
+import socket, time
+kept = [end for _ in range(480) for end in socket.socketpair()]
+for end in kept:
+    end.send(bytes(1 << 20), socket.MSG_DONTWAIT)
+time.sleep(9)"""
+
 
 def child(code):
     return CHILD.format(program=json.dumps(PYTHON), code=json.dumps(code))
@@ -38,6 +45,11 @@ HOGS = {
     "orphan": child(
         "import os, time\nif not os.fork():\n os.setsid(); kept = b'x' * (300 << 20); time.sleep(9)"
     ),
+    "tcp": """
+        const net = require('net'), data = Buffer.alloc(8 << 20), kept = globalThis.kept = []
+        const server = net.createServer({ pauseOnConnect: true }, each => kept.push(each)).listen(0)
+        for (let i = 0; i < 100; i++) net.connect(server.address().port, '127.0.0.1').write(data)""",
+    "socket pairs": child(FILLS_SOCKET_PAIRS),
     "headless": child(OUTLIVES_ITS_FIRST_THREAD),
 }
 

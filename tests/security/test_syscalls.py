@@ -64,6 +64,7 @@ REFUSED = {
     "tmpfile setuid": "attempt(os.open, '/tmp', os.O_TMPFILE | os.O_WRONLY, 0o4755)",
     "mknod setuid": "attempt(os.mknod, 'node', 0o104755)",
     "mkdir setgid": "attempt(os.mkdir, 'folder', 0o2755)",
+    "a larger socket buffer": "attempt(socket.socket().setsockopt, socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)",
     "a lease": "attempt(fcntl.fcntl, os.open('file', os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)",
     "a larger pipe": "attempt(fcntl.fcntl, os.pipe()[0], fcntl.F_SETPIPE_SZ, 1 << 17)",
     "an unlisted ioctl": "attempt(fcntl.ioctl, os.open('file', os.O_RDONLY), 2, bytes(4))",

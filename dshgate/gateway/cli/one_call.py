@@ -44,6 +44,10 @@ def _print(result: CallResult, as_json: bool) -> None:
         return
     show = console.say if result.status <= 1 else lambda text: console.warn(f"dshgate: {text}")
     for block in result.content:
-        show(block["text"] if block["type"] == "text" else f"[an {block['mimeType']}; --json gives its data]")
+        show(
+            block["text"].removesuffix("\n")
+            if block["type"] == "text"
+            else f"[an {block['mimeType']}; --json gives its data]"
+        )
     if result.denials:
         console.warn(result.advice)

@@ -1,5 +1,6 @@
 """What all the plugins of one gateway share."""
 
+import resource
 from collections.abc import Callable
 
 from dshgate.gateway.egress.client import Egress
@@ -12,6 +13,8 @@ class Facilities:
     """`echo`, if set, is given each plugin's name and each line of its output."""
 
     def __init__(self, deployment: Deployment) -> None:
+        ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))  # about ten for each sandbox
         self.deployment = deployment
         self.store = Store(deployment.state)
         self.audit = Audit(deployment.state, deployment.path)

@@ -56,7 +56,7 @@ class Plan:
         self._planted: set[str] = records.ever_writable(deployment.state)
         self._guard = guard_of(deployment)
         self._add_own(home, trees)
-        self._add_files(home.parent if rehearsal else None)
+        self._add_files(home if rehearsal else None)  # in the home, where `disk` counts them
         self._search_path = self._add_programs(trees)
         self.workspace = self._add_workspace()
         self._shield_from_scratch()
@@ -100,7 +100,7 @@ class Plan:
             for index, real in enumerate(
                 real for real in writable if not enclosing(os.path.dirname(real), writable)
             ):
-                stand_in = stand_ins / f"write-{index}"
+                stand_in = stand_ins / f".stand-in-{index}"
                 stand_in.touch() if os.path.isfile(real) else stand_in.mkdir()
                 self._mount("home", real, os.path.realpath(stand_in))
         else:

@@ -16,6 +16,7 @@ from dshgate.gateway.runtime.facilities import Facilities
 from dshgate.gateway.runtime.logs import Log, Output
 from dshgate.gateway.runtime.plan import Plan, package_root
 from dshgate.gateway.runtime.session import Session, SidecarError
+from dshgate.gateway.runtime.usage import folder_bytes
 from dshgate.gateway.trust.lock import PinnedPackage
 from dshgate.policy.models import PluginRules
 from dshgate.policy.quantities import MIB, format_size
@@ -123,7 +124,7 @@ class Sandbox:
             if package.sha256:
                 self._facilities.store.verify(package.sha256)
         # Else each restart would add its overshoot.
-        if watchdog.folder_bytes(launch.home, launch.rules.limits.disk) > launch.rules.limits.disk:
+        if folder_bytes(launch.home, launch.rules.limits.disk) > launch.rules.limits.disk:
             raise LaunchFailed(
                 f"the home of the plugin {launch.name} is over its `limits.disk` of"
                 f" {format_size(launch.rules.limits.disk)}, or has a folder that cannot be read."

@@ -43,7 +43,7 @@ _ALWAYS = {
         sched_getscheduler set_robust_list set_tid_address setpgid setrlimit setsid sysinfo uname""",
     # Node's pipes are socket pairs, so the limit is on which sockets can be made, not on their use.
     "sockets": """accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg
-        recvmsg sendmmsg sendmsg sendto setsockopt shutdown""",
+        recvmsg sendmmsg sendmsg sendto shutdown""",
 }
 
 _IOCTLS = {
@@ -79,6 +79,9 @@ _CREATING = 0o100 | 0o20000000  # O_CREAT, O_TMPFILE
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_DGRAM, _SOCK_TYPE = 1, 2, 0xF
 _TRANSPORTS = ((_SOCK_STREAM, 0), (_SOCK_STREAM, 6), (_SOCK_DGRAM, 0), (_SOCK_DGRAM, 17))  # TCP, UDP
+_SOL_SOCKET, _PROTOCOL_LEVELS = 1, (0, 6, 17, 41, 270)  # IP, TCP, UDP, IPv6, netlink
+# Address reuse, broadcast, keep-alive, lingering and timeouts. Not buffer sizes, nor packet filters.
+_SOCKET_OPTIONS = (2, 6, 9, 10, 13, 15, 20, 21, 29)
 _MAP_SHARED, _MAP_ANONYMOUS, _MAP_HUGETLB = 1, 0x20, 0x40000
 _CLONE_THREAD = 0x10000
 
@@ -113,6 +116,8 @@ def _socket_rules() -> list[Rule]:
         ),
         _allow("socket", (0, _INT, _AF_NETLINK), (2, _INT, 0)),  # NETLINK_ROUTE, to list its own interfaces
         _refuse("socket", errno.EACCES, (0, _INT, _AF_UNIX)),  # Landlock would not stop `connect`
+        *(_allow("setsockopt", (1, _INT, level)) for level in _PROTOCOL_LEVELS),
+        *(_allow("setsockopt", (1, _INT, _SOL_SOCKET), (2, _INT, option)) for option in _SOCKET_OPTIONS),
         # A datagram pair could be pointed at another socket.
         _allow("socketpair", (0, _INT, _AF_UNIX), (1, _SOCK_TYPE, _SOCK_STREAM)),
     ]

@@ -120,8 +120,9 @@ def test_bad_calls_fail_by_name_and_cost_nothing_else(site):
     site.deploy({"p": site.plugin("p", body, tools={"*": "allow", "stuck": {"timeout": "0.3s"}})})
     with running(site) as ha:
         assert "it broke" in failure(ha.invoke("dsh_boom", b"null"))
-        assert "not JSON" in failure(ha.invoke("dsh_echo", b"{"))
-        assert "not a JSON object" in failure(ha.invoke("dsh_echo", b"[1]"))
+        for arguments, cause in ((b"{", "not JSON"), (b"[1]", "not a JSON object")):
+            with pytest.raises(Refusal, match=cause):
+                ha.invoke("dsh_echo", arguments)
         assert "text" in failure(ha.invoke("dsh_echo", {"text": 5}))
         with pytest.raises(Refusal, match="no handle"):
             ha.process.request("tool.invoke", {"name": "dsh_echo", "frame": {"handle": 5000}}).result(30)

@@ -86,6 +86,7 @@ def test_nothing_of_the_kernels_reaches_the_launcher_or_a_sandbox(site):
                 child = Path(f"/proc/{pid}")
                 held = {os.readlink(fd) for fd in (child / "fd").iterdir()}
                 assert not held & pipes and not any("hologram-region" in target for target in held)
+                assert str(ha.data / "stderr.log") not in held
                 assert "hologram-region" not in (child / "maps").read_text()
                 assert CANARY["HOLOGRAM_CANARY"].encode() not in (child / "environ").read_bytes()
                 inspected += 1

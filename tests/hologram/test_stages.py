@@ -106,6 +106,7 @@ def test_a_stage_that_joins_another_changes_nothing_in_it(site):
 def test_a_call_too_large_for_its_own_stage_is_stopped_in_its_batch(site):
     site.deploy({"guard": guard(site)})
     with running(site) as ha:
+        ha.neighbours["post_action"] = lambda _: None  # so that the batch takes up room in any case
         padding = " #" + "x" * 200_000
         assert "nothing is removed" in ha.run_batch([command("rm a" + padding)])[0]
         assert not ha.executed
@@ -131,7 +132,8 @@ def test_a_timeout_or_a_crash_of_the_gateway_denies(site):
         assert "ran ls" in ha.run_tool(*command("ls"))
         ha.stage_timeout, ha.restart_delays = 1, ()
         assert "did not finish checking" in ha.run_tool(*command("hang 1"))
-        assert "did not finish checking" in ha.run_batch([command("hang 2")])[0]
+        batch = [{"id": "c", "name": "cmd_run", "arguments": {"command": "hang 2"}}]
+        assert "did not finish checking" in str(ha.stage("post_action", {"tool_calls": batch})["tool_calls"])
         ha.stage_timeout = 30
         assert "ran pwd" in ha.run_tool(*command("pwd"))
         result = pool.submit(ha.run_tool, *command("hang 3"))

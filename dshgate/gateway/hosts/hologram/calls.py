@@ -37,8 +37,8 @@ class Calls:
     async def invoke(self, request: int, params: dict[str, Any]) -> dict[str, Any]:
         frame = self._arena.parse(params.get("frame"))
         head = frame.part(0, params.get("args_len", 0))
-        arguments = self._arena.read(head)
-        result = await self._result(params.get("name", ""), arguments)
+        raw = self._arena.read(head)
+        result = await self._result(params.get("name", ""), _arguments(raw))
         text = result.text
         if len(result.content) != 1 or result.content[0]["type"] != "text":
             text = "\n".join(filter(None, [text, await self._show_images(request, result)]))
@@ -57,17 +57,16 @@ class Calls:
                 kept = text[: max(room // _WORST_BYTES_PER_CHARACTER - len(cut), 0)]
                 payload = orjson.dumps(as_result(kept + cut, not result.ok))
         # The kernel releases a frame before its cancel can reach us.
-        if self._arena.read(head) != arguments:
+        if self._arena.read(head) != raw:
             raise BadMemory("the call's frame has been given to another")
         tail = frame.part(head.length, len(payload))
         self._arena.write(tail, payload)
         return {"result_ref": self._arena.spell(tail, JSON)}
 
-    async def _result(self, name: str, raw: bytes) -> CallResult:
+    async def _result(self, name: str, arguments: dict[str, Any]) -> CallResult:
         try:
             if (offer := self._tools.get(name)) is None:
                 raise Refused(f"dshgate has no tool named {name!r:.100}")
-            arguments = _arguments(raw)
             async with asyncio.timeout(offer.seconds - EARLY_SECONDS):
                 vault = await self._vault.filled_into(name, arguments)
                 caller = Caller(HOST, vault=vault) if vault else _PLAIN_CALLER
@@ -133,6 +132,7 @@ class Calls:
 
 
 def _arguments(raw: bytes) -> dict[str, Any]:
+    """The kernel writes only objects. Anything else may be another call's bytes, so no result goes there."""
     try:
         arguments = orjson.loads(raw or b"null")
     except orjson.JSONDecodeError as error:

@@ -7,25 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dshgate.gateway.hosts.hologram.link import KernelError, Link
+from dshgate.gateway.runtime.grants import HA_KEYS, HA_OWN
 from dshgate.gateway.runtime.translation import Folders
-
-# Beneath HA's data folder. Other folders there may be the deployer's, as its unit can write nowhere else.
-_KERNEL_OWNED = (
-    "adapters",
-    "agentfs",
-    "changesets",
-    "config.db",
-    "knowledge",
-    "log",
-    "memory",
-    "plugin_data",
-    "plugins",
-    "security.key",
-    "skills",
-    "snapshots",
-)
-_KERNEL_FILES = ("*.db", "*.db-*", "*.key", "*.json", "*.sock", "guard.yaml", "heartbeat")
-_CONFIGURATION = Path("/etc/hologram")
 
 
 async def own_data(link: Link) -> Path:
@@ -35,8 +18,9 @@ async def own_data(link: Link) -> Path:
 
 def off_limits(installed: Path, own: Path) -> list[Path]:
     data = own.parent.parent
-    found = {path for pattern in _KERNEL_FILES for path in data.glob(pattern)}
-    return sorted({installed.parent, _CONFIGURATION, *found, *(data / name for name in _KERNEL_OWNED)})
+    # A plain name counts even before HA has made it.
+    found = {path for name in HA_OWN for path in (data.glob(name) if "*" in name else [data / name])}
+    return sorted({installed.parent, Path(HA_KEYS), *found})
 
 
 async def path_bases(link: Link) -> tuple[Folders, str]:

@@ -67,3 +67,8 @@ def test_a_flood_of_failures_is_bounded(car):
     car.load_body("tool('search', () => { for (let i = 0; i < 5000; i++) fs.existsSync(`gone-${i}`) })")
     car.call("search")
     assert len(car.heard("denied")) == 64
+
+
+def test_a_dynamic_plugins_failures_are_explained_too(car):
+    car.load({"code": "process.getBuiltinModule('node:fs').existsSync('/gone'); return () => {}"})
+    assert car.heard("denied") == [{"kind": "read", "target": "/gone"}]

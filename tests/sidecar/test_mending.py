@@ -53,7 +53,12 @@ def test_older_results_and_odd_blocks_become_text(car):
         rendering('markdown', [{ type: 'markdown', content: 'plain' }, null])
         rendering('json', [{ type: 'json', json: [] }, { type: 'text', text: 7 }])
         ctx.tools.register({ name: 'mcp', handler: () => ({ content: [{ type: 'text', text: 'plain' }] }) })
+        const { defineTool } = require('@deepseek-ai/dsh-tools')
+        const output = { schema: { type: 'string' }, render: (_, text) => text }
+        ctx.tools.register(defineTool({ name: 'defined', parameters: {}, output, run: () => 'plain' }))
+        ctx.tools.register({ name: 'silent', execute() {} })
         ctx.tools.register('named', { execute: () => ({ at: new Date(0), gone: undefined }) })""")
-    assert {car.text(name) for name in ("string", "block", "markdown", "mcp")} == {"plain"}
+    assert {car.text(name) for name in ("string", "block", "markdown", "mcp", "defined")} == {"plain"}
+    assert car.text("silent") == ""
     assert car.text("json") == "[]\n7"
     assert json.loads(car.text("named")) == {"at": "1970-01-01T00:00:00.000Z"}

@@ -3,7 +3,13 @@ import { AsyncLocalStorage } from 'node:async_hooks'
 import { openLines } from './descriptor.js'
 import { messageOf } from './notes.js'
 
-/** @typedef {{id: unknown, controller: AbortController, explained?: Set<string>, lastQuestion?: Promise<unknown>}} Request */
+/**
+ * @typedef {object} Request
+ * @property {unknown} id
+ * @property {AbortController} controller
+ * @property {Set<string>} [explained] the denials already reported for it
+ * @property {Promise<unknown>} [lastQuestion] the approval last asked for in it
+ */
 /** @typedef {(params: any, signal: AbortSignal) => unknown} Handler */
 
 const LARGEST_FRAME = 16 * 1024 * 1024

@@ -1,6 +1,16 @@
 // Every export shape of a plugin, brought to the one that Cordis runs in full.
 import { isRecord } from './schemas.js'
 
+/**
+ * @typedef {object} Plugin
+ * @property {string} [name]
+ * @property {Record<string, unknown>} inject
+ * @property {string[]} optional
+ * @property {any} [Config]
+ * @property {any} apply
+ * @property {boolean} bare it is a function with no sign of being meant as a plugin
+ */
+
 /** Events of older Cordis releases, and what they mean now. */
 const LIFECYCLE = {
   ready: (/** @type {any} */ ctx, /** @type {Function} */ listener) => {
@@ -79,8 +89,7 @@ function asArrow(apply, self) {
 
 /**
  * @param {any} exports a module's
- * @returns {{name?: string, inject: Record<string, unknown>, optional: string[], Config?: any, apply: any, bare: boolean} | undefined}
- *   `bare` marks a function with no sign of being meant as a plugin
+ * @returns {Plugin | undefined}
  */
 export function pluginOf(exports) {
   const plugin = [exports?.default?.default, exports?.default, exports].find(isApplicable)

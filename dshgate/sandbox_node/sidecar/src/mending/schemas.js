@@ -56,7 +56,8 @@ function valueSchema(node) {
   if (node?.['~standard']) return valueSchema({ ...fromLibrary(node) })
   if (!isRecord(node)) return node
   const { required, ...schema } = node
-  if (typeof schema.type === 'string' && !TYPES.has(schema.type)) schema.type = TYPE_ALIASES.get(schema.type) // "json" is any value
+  // dsh's "json" has no alias, and so admits any value.
+  if (typeof schema.type === 'string' && !TYPES.has(schema.type)) schema.type = TYPE_ALIASES.get(schema.type)
   if (Array.isArray(required)) schema.required = required
   if (isRecord(schema.properties)) Object.assign(schema, objectFields(schema.properties, required))
   if (schema.items && !Array.isArray(schema.items)) schema.items = valueSchema(schema.items)

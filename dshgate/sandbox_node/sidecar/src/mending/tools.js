@@ -35,7 +35,7 @@ function renderPlainly(_, value) {
     Array.isArray(content) &&
     content.length > 0 &&
     content.every(block => ['text', 'image'].includes(block?.type))
-  return isContent ? content : [{ type: 'text', text: value }]
+  return isContent ? content : [{ type: 'text', text: value ?? '' }]
 }
 
 /** @param {any} definition */
@@ -72,7 +72,7 @@ function mend(definition) {
  */
 export function defineTool(options) {
   try {
-    return defineStrictly(options)
+    return options.execute ? defineStrictly(options) : options
   } catch {
     return options
   }

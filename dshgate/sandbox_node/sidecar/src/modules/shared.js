@@ -55,16 +55,20 @@ export function beforeBuiltin(names, prepare) {
 /** @param {string} specifier */
 export const prepareBuiltin = specifier => preparations.get(specifier.replace('node:', ''))?.()
 
+// The one way to Node's modules that no import hook sees, and a dynamic plugin's only way.
+const { getBuiltinModule } = process
+process.getBuiltinModule = (/** @type {string} */ specifier) => {
+  prepareBuiltin(specifier)
+  return /** @type {any} */ (getBuiltinModule(specifier))
+}
+
 /**
  * A shared module's exports, loaded at first use; or one of Node's own modules.
  * @param {string} specifier
  * @returns {any}
  */
 export function shared(specifier) {
-  if (!isShared(specifier)) {
-    prepareBuiltin(specifier)
-    return process.getBuiltinModule(specifier)
-  }
+  if (!isShared(specifier)) return process.getBuiltinModule(specifier)
   if (!loaded.has(specifier)) loaded.set(specifier, runChunk(chunkName(specifier), shared))
   return loaded.get(specifier)
 }

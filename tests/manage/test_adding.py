@@ -120,6 +120,7 @@ def test_a_failed_add_leaves_policy_lock_and_store_as_they_were(empty, snapshot)
         ([good], 2, "dshgate update good"),
         ([broken, "--name", "../up"], 2, "a plugin's name"),
         ([broken, "--config", "[1"], 2, "--config"),
+        ([broken, "--with", "npm:thing@1.0.0"], 2, "--with takes no hash"),
         ([broken, "--sha256", "abc"], 2, "64 hexadecimal"),
     ]:
         assert message in empty.run("add", *words, status=status).stderr

@@ -42,6 +42,7 @@ def test_a_lock_is_the_same_elsewhere_and_refills_the_store(site):
     assert str(site.root) not in site.lock.read_text()
     other = Site(site.root / "另一台 machine")
     shutil.copytree(site.folder, other.folder, dirs_exist_ok=True)
+    assert "not recorded" in other.run("update", "p", "--dry-run", status=3).stderr
     says(other, "ho")
     assert "but the lock has" in other.run("pin", status=3).stderr
     shutil.copytree(site.folder, other.folder, dirs_exist_ok=True)
@@ -128,6 +129,20 @@ def test_update_to_another_source_and_back(site, snapshot):
     assert "./plugins/v2" in site.policy.read_text() and site.call("p_say")["text"] == "new"
     site.run("update", "p", "--rollback", status=0)
     assert snapshot()[0] == before[0]
+
+
+def test_update_shows_a_changed_skill_and_says_where_it_cuts(site):
+    def skill(text):
+        (site.folder / "tidy").mkdir(exist_ok=True)
+        (site.folder / "tidy/SKILL.md").write_text(f"---\nname: tidy\ndescription: Tidies.\n---\n{text}\n")
+        return "./tidy"
+
+    site.deploy({"s": {"source": skill("Ask first."), "host": "skills"}})
+    skill("Go on.\n" * 200 + "Never ask.")
+    short = site.run("update", "s", "--dry-run", status=0).stdout
+    assert "changed skill tidy" in short and "-Ask first." in short and "cut short; --full" in short
+    full = site.run("update", "s", "--full", status=0)
+    assert "+Never ask." in full.stdout and "dshgate bundle" in full.stderr
 
 
 def test_gc_frees_only_what_nothing_uses(site):

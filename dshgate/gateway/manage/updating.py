@@ -5,11 +5,13 @@ from dshgate.gateway.manage import history, pinning
 from dshgate.gateway.manage.change import Change, rules_of
 from dshgate.gateway.manage.naming import ToolNames
 from dshgate.gateway.trust.lock import Pin
+from dshgate.gateway.trust.records import require_recorded
 from dshgate.policy.models import Package
 
 
 def current_pin(change: Change, name: str) -> Pin:
     rules_of(change.deployment, name)
+    require_recorded(change.state, change.path)  # only `init`, `add` and `pin` vouch for a policy
     if not ((pin := change.pins.get(name)) and pin.packages):
         raise BadUsage(f"{name} is not pinned, so there is nothing to update; run `dshgate pin {name}`")
     return pin
@@ -23,6 +25,11 @@ def _point_at(change: Change, name: str, package: Package) -> None:
                 text.put(("plugins", name, key), value) if value else text.drop(("plugins", name, key))
 
 
+def _claimed(change: Change, name: str, pin: Pin) -> Pin:
+    ToolNames(change.deployment).claim(name, pin)
+    return pin
+
+
 async def next_pin(change: Change, name: str, package: Package | None, with_grants: bool) -> Pin:
     """Of the plugin's source as it now stands, or of `package`."""
     old = current_pin(change, name)
@@ -31,7 +38,7 @@ async def next_pin(change: Change, name: str, package: Package | None, with_gran
         _point_at(change, name, package)
     change.progress(f"storing {name}")
     packages = await pinning.fetch_all(change, rules_of(change.deployment, name), ())
-    return await pinning.describe(change, name, packages, old, with_grants)
+    return _claimed(change, name, await pinning.describe(change, name, packages, old, with_grants))
 
 
 async def pin_before(change: Change, name: str) -> Pin:
@@ -43,11 +50,10 @@ async def pin_before(change: Change, name: str) -> Pin:
     main = previous.packages[0]
     _point_at(change, name, Package(source=main.source, sha256=main.source_sha256))
     packages = await pinning.fetch_all(change, rules_of(change.deployment, name), previous.packages)
-    return await pinning.describe(change, name, packages, previous)
+    return _claimed(change, name, await pinning.describe(change, name, packages, previous))
 
 
 def replace_pin(change: Change, name: str, pin: Pin, cause: str) -> None:
-    ToolNames(change.deployment).claim(name, pin)
     old = current_pin(change, name)
     if [package.sha256 for package in old.packages] != [package.sha256 for package in pin.packages]:
         history.keep_previous(change.state, change.path, name, old)

@@ -20,7 +20,7 @@ from dshgate.gateway.errors import BadUsage
 from dshgate.gateway.manage.adding import Newcomer, add_plugin
 from dshgate.gateway.manage.change import Change
 from dshgate.gateway.manage.naming import permitted_tools
-from dshgate.gateway.packages.sources import normalise
+from dshgate.gateway.packages.sources import is_remote, normalise
 from dshgate.policy import values
 from dshgate.policy.models import Package
 
@@ -58,6 +58,8 @@ def _newcomer(args: argparse.Namespace, base: Path) -> Newcomer:
     except ValueError as error:
         raise BadUsage(str(error)) from None
     beside = [package([word]).source for word in args.beside]
+    for source in filter(is_remote, beside):
+        raise BadUsage(f"--with takes no hash, so write {source} under `with` as {{source, sha256}}, and pin")
     return Newcomer(package(args.source, args.sha256), name, prefix, config, beside)
 
 

@@ -73,7 +73,7 @@ async def test_through_mcp(site):
 
 
 async def test_values_have_the_shapes_of_dsh(model):
-    package = await model.approved(source("n"))
+    package = await model.approved(source("n", setup="ctx.provide('sums', {})"))
     plugin_id, package_id = package.values()
     assert plugin_id == "demo-1"
     assert await model.value("cordis_inspect_self") == {
@@ -84,7 +84,7 @@ async def test_values_have_the_shapes_of_dsh(model):
         "status": "running",
         "pluginRunId": "run-1",
         "currentPackageId": package_id,
-        "host": {"status": "running", "provides": [], "waitingFor": []},
+        "host": {"status": "running", "provides": ["sums"], "waitingFor": []},
         "client": {"status": "absent", "waitingFor": []},
         "tools": ["calc"],
     }

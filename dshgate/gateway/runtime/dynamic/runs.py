@@ -4,6 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
 
 from dshgate.gateway.errors import GatewayError, LaunchFailed, Refused
 from dshgate.gateway.jsonio import canonical
@@ -22,6 +25,9 @@ SETTLE_SECONDS = 5.0
 MAX_TOOLS = 64  # of one package
 MAX_MANIFEST = 256 << 10  # bytes
 MAX_ERROR = 8000  # characters
+_SERVICE_NAMES = TypeAdapter[list[str]](
+    Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=MAX_TOOLS)]
+)
 
 Run = tuple[str, Package]  # its id, and what runs
 
@@ -142,10 +148,11 @@ class Runs:
         try:
             if self._stops:
                 await asyncio.wait(self._stops)  # the old run ends before the new one begins
-            manifest = await _describe(plugin)
+            manifest, provides = await _describe(plugin)
+            active = Active(id=attempt_id, package=package.id, manifest=manifest, provides=provides)
             with self._catalog.editing() as contents:
                 self._check_names(manifest, contents)
-                attempts.succeed(contents, Active(id=attempt_id, package=package.id, manifest=manifest))
+                attempts.succeed(contents, active)
         except BaseException as error:
             self._stop(plugin, at_once=True)
             cause = visible(clipped(str(error), MAX_ERROR), keep="\n") or "its gateway ended or was reloaded"
@@ -186,14 +193,17 @@ def _rules(ceiling: Grants, package: Package, manifest: Manifest) -> PluginRules
     )
 
 
-async def _describe(plugin: Plugin) -> Manifest:
+async def _describe(plugin: Plugin) -> tuple[Manifest, list[str]]:
+    """Start it. Gives what it registers, and the services that it provides."""
     try:
         async with asyncio.timeout(START_SECONDS):
-            manifest = Manifest.model_validate(await plugin.start(describe=True))
+            reply = await plugin.start(describe=True)
+        manifest = Manifest.model_validate(reply)
+        provides = _SERVICE_NAMES.validate_python(reply.get("provides", []))
     except TimeoutError:
         raise LaunchFailed(f"it did not start within {START_SECONDS:.0f} s") from None
     except ValueError as error:
         raise LaunchFailed(f"what it registers is not valid: {error}") from None
     if len(manifest.tools) > MAX_TOOLS or len(canonical(manifest.model_dump())) > MAX_MANIFEST:
         raise Refused(f"it registers more than the limit of {MAX_TOOLS} tools or {MAX_MANIFEST >> 10} KiB")
-    return manifest
+    return manifest, provides

@@ -1,6 +1,6 @@
 """What the tar and zip readers produce: a list of members, and their contents end to end in a spool."""
 
-from io import BufferedIOBase, BufferedWriter
+from io import BufferedIOBase, BufferedWriter, FileIO
 
 from dshgate.gateway.packages import limits
 
@@ -13,7 +13,7 @@ class BadArchive(Exception):
 
 
 class Spool:
-    def __init__(self, file: BufferedWriter) -> None:
+    def __init__(self, file: "BufferedWriter[FileIO]") -> None:
         self.members: list[Member] = []
         self.comment = ""  # `git archive` puts the commit there
         self._file = file

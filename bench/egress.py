@@ -38,7 +38,8 @@ const serve = socket => socket.on('error', () => {{}}).once('data', async head =
   for (const next of blocks) await new Promise(done => socket.write(next, done))
   socket.end()
 }})
-require('net').createServer({{ noDelay: true }}, serve).listen({PORT}, '{ADDRESS}', () => console.log('ready'))
+const server = require('net').createServer({{ noDelay: true }}, serve)
+server.listen({PORT}, '{ADDRESS}', () => console.log('ready'))
 """
 PLUGIN = "tool('curl', ({ args }) => String(require('child_process').execFileSync('curl', args)))"
 

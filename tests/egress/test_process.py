@@ -83,12 +83,20 @@ async def test_connections_and_refusals_are_audited(world):
     assert "other.test" in denial["grant"]
 
 
-async def test_a_flood_of_refusals_does_not_flood_the_audit_log(world):
-    before = len(list(read_records(world.site.state)))
+async def test_a_flood_of_refusals_does_not_flood_the_gateway(world):
+    reported = []
     async with world.probe("api.test") as probe:
-        await probe.run("for (let port = 10000; port < 12000; port++) await talk('api.test', port)")
-        assert await probe.value("get('http://api.test/')") == "hello"
-    assert len(list(read_records(world.site.state))) - before < 1000
+        await probe.run("")
+        [link] = probe.gateway.facilities.egress.links.values()
+        link.denied = lambda _, target: reported.append(target)
+        # The requests between them keep the process reading, or the kernel would drop most refusals.
+        await probe.run("""
+            for (let port = 10000; port < 12000; port++) {
+              if (port % 100 === 0) await get('http://api.test/')
+              await talk('api.test', port)
+            }""")
+    assert reported[0] == "api.test:10000"
+    assert len(reported) < 1000
 
 
 async def test_a_child_programs_refusal_is_reported_with_its_port(world):

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from dshgate.gateway.runtime.messages import Caller
+from dshgate.gateway.trust.audit import read_records
 from tests.egress import servers
 from tests.egress.namespace import own_addresses, own_files
 from tests.egress.servers import Echo, Mail, Nameserver, Server, Tunnels, Web
@@ -113,6 +114,7 @@ class World:
         self.grant(*network, **grants)
         async with self.site.gateway() as gateway:
             yield Probe(gateway)
+        assert [r for r in read_records(self.site.state) if str(r.get("status")).startswith("fault")] == []
 
     def hosts_served(self):
         return [request["headers"].get("host") for request in self.requests]

@@ -29,6 +29,8 @@ REFUSALS_ONLY = (
     (0x06, 0, 0, 80),  # keep the headers
     (0x06, 0, 0, 0),  # drop
 )
+_CODE = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in REFUSALS_ONLY))
+_PROGRAM = struct.pack("HP", len(REFUSALS_ONLY), ctypes.addressof(_CODE))
 
 
 def configure(network: dict[str, list[tuple[str, int]]]) -> list[int]:
@@ -59,10 +61,8 @@ def _make_every_address_local(family: int) -> None:
 
 
 def _watch_refusals() -> _socket.socket:
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in REFUSALS_ONLY))
     sock = _socket.socket(_socket.AF_INET, _socket.SOCK_RAW, _socket.IPPROTO_TCP)
-    program = struct.pack("HP", len(REFUSALS_ONLY), ctypes.addressof(code))
-    sock.setsockopt(_socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
+    sock.setsockopt(_socket.SOL_SOCKET, SO_ATTACH_FILTER, _PROGRAM)
     return sock
 
 

@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -44,35 +46,51 @@ def copy_tree(copy, rebuild):
     shutil.copytree(REPOSITORY, copy, ignore=link_instead, dirs_exist_ok=True)
 
 
+@contextmanager
+def scratch_copy(rebuild=False):
+    """The copy, and a function that runs Python in it."""
+    with tempfile.TemporaryDirectory(prefix="dshgate-mutant-") as folder:
+        copy_tree(Path(folder), rebuild)
+        options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": folder}, "capture_output": True}
+        yield Path(folder), lambda *arguments: subprocess.run([sys.executable, *arguments], **options)
+
+
 def outcome(mutant):
     rebuild = any(Path(edit["file"]).suffix in (".js", ".mjs", ".cjs") for edit in edits(mutant))
-    with tempfile.TemporaryDirectory(prefix="dshgate-mutant-") as folder:
-        copy = Path(folder)
-        copy_tree(copy, rebuild)
+    with scratch_copy(rebuild) as (copy, python):
         for edit in edits(mutant):
             source = (copy / edit["file"]).read_text()
             if source.count(edit["old"]) != 1:
                 return f"STALE: {edit['old']!r} occurs {source.count(edit['old'])} times"
             (copy / edit["file"]).write_text(source.replace(edit["old"], edit["new"]))
-        options = {"cwd": copy, "env": os.environ | {"PYTHONPATH": folder}, "capture_output": True}
         if rebuild:
-            subprocess.run([sys.executable, "hatch_build.py"], check=True, **options)
+            python("hatch_build.py").check_returncode()
         for test in mutant["tests"]:
-            done = subprocess.run([sys.executable, "-m", "pytest", "-xq", test], **options)
-            if done.returncode != TESTS_FAILED:
-                return f"SURVIVED {test} (pytest exited {done.returncode})"
+            if (status := python("-m", "pytest", "-xq", test).returncode) != TESTS_FAILED:
+                return f"SURVIVED {test} (pytest exited {status})"
     return "killed"
+
+
+def control(chosen):
+    """A test that is red anyway would kill every mutant."""
+    with scratch_copy() as (_, python):
+        done = python("-m", "pytest", "-q", *sorted({test for mutant in chosen for test in mutant["tests"]}))
+    print("control: green" if done.returncode == 0 else f"control: RED\n{done.stdout.decode()}", flush=True)
+    return done.returncode == 0
 
 
 def main(wanted):
     chosen = [m for m in mutants() if not wanted or any(part in m["name"] for part in wanted)]
+    if not chosen:
+        sys.exit(f"no mutant matches {wanted}")
     killed = 0
-    for mutant in chosen:
-        result = outcome(mutant)
-        killed += result == "killed"
-        print(f"{mutant['name']}: {result}", flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        green = pool.submit(control, chosen)
+        for mutant, result in zip(chosen, pool.map(outcome, chosen), strict=True):
+            killed += result == "killed"
+            print(f"{mutant['name']}: {result}", flush=True)
     print(f"{killed} of {len(chosen)} mutants killed")
-    return 0 if chosen and killed == len(chosen) else 1
+    return 0 if green.result() and killed == len(chosen) else 1
 
 
 if __name__ == "__main__":

@@ -1,0 +1,61 @@
+"""Measures dshgate beside its peers. It exits with 1 if a row could not be measured, and not for a miss."""
+
+import argparse
+import multiprocessing
+import signal
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from bench import calls, jail, report
+from bench.contenders import Stage
+from bench.figures import Unmeasurable
+from tests.support.isolation import enter_private_network
+
+ROWS = {row.__name__: row for row in (calls.first, calls.warm, calls.cli, jail.jail)}
+ROW_SECONDS = 240
+
+
+def _give_up(*_):
+    raise Unmeasurable(f"it took over {ROW_SECONDS} s")
+
+
+def _measure(name):
+    enter_private_network()
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(ROW_SECONDS)
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        return list(ROWS[name](Stage(Path(folder).resolve())))
+
+
+def _arguments():
+    listing = "\n".join(f"  {name:8}{row.__doc__}" for name, row in ROWS.items())
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser("python -m bench", None, __doc__, f"rows:\n{listing}", [], layout)
+    parser.add_argument("rows", metavar="ROW", nargs="*", help="default: all")
+    args = parser.parse_args()
+    if unknown := set(args.rows) - set(ROWS):
+        parser.error(f"no row is named {', '.join(sorted(unknown))}; there are {', '.join(ROWS)}")
+    return args
+
+
+def main():
+    args, figures, failed = _arguments(), [], False
+    for name in args.rows or ROWS:
+        start = time.monotonic()
+        # A process for each row, so that its namespaces and its launcher end with it.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            try:
+                figures += pool.submit(_measure, name).result()
+                print(f"{name}: measured in {time.monotonic() - start:.0f} s", file=sys.stderr)
+            except Unmeasurable as error:
+                print(f"{name}: not measured: {error}", file=sys.stderr)
+                failed = True
+    print(report.markdown(figures, padded=True))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

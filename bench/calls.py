@@ -1,0 +1,83 @@
+"""What a call costs: to a sleeping plugin, to a running one, and as a command of its own."""
+
+import itertools
+import json
+from contextlib import ExitStack
+from functools import partial
+from statistics import median
+
+from bench.contenders import TEXTS
+from bench.figures import Comparison, expect, in_turns
+from bench.hosts import DSHGATE, HOSTS, Mcp
+
+FIRST_ROUNDS, DSH_ROUNDS = 15, 5
+WARM_CASES = {  # the text, how many calls are made at once, and how many times in each turn
+    "small": (TEXTS["small"], 1, 200),
+    "1 MiB": (TEXTS["1 MiB"], 1, 3),
+    "200 at once": (TEXTS["small"], 200, 1),
+}
+
+
+def first(stage):
+    """The first call to a sleeping plugin, with the gateway running."""
+    stage.deploy({f"p{n}": stage.echo_entry(suffix=str(n)) for n in range(FIRST_ROUNDS + 1)})
+
+    def next_sleeper(host, text):
+        numbers = itertools.count()
+        return lambda: host.echo(text, f"echo{next(numbers)}")
+
+    for size, text in TEXTS.items():
+        is_usual = size == "small"
+        with ExitStack() as stack:
+            turns = {
+                name: next_sleeper(stack.enter_context(host(stage)), text) for name, host in HOSTS.items()
+            }
+            turns["Cordis"] = partial(stage.first_result, stage.cordis, text)
+            if is_usual:
+                turns["dsh"] = partial(stage.first_result, stage.dsh, text)
+            times = in_turns(turns, FIRST_ROUNDS if is_usual else DSH_ROUNDS)
+        for name in HOSTS:
+            case = f"First call, {name}, {size}"
+            yield Comparison(case, times[name], "plain Cordis", times["Cordis"], 1)
+            if is_usual:
+                yield Comparison(case, times[name], "dsh's boot", times["dsh"], 10)
+
+
+def warm(stage):
+    """A call to a running plugin, with the policy and the audit log on."""
+    stage.deploy({"echo": stage.echo_entry()})
+
+    def turn(host, text, at_once, repeats):
+        return median(host.echo(text, at_once=at_once) for _ in range(repeats))
+
+    with ExitStack() as stack:
+        hosts = {name: stack.enter_context(host(stage)) for name, host in HOSTS.items()}
+        hosts["FastMCP"] = stack.enter_context(Mcp(stage, stage.fastmcp))
+        for label, case in WARM_CASES.items():
+            times = in_turns({name: partial(turn, host, *case) for name, host in hosts.items()}, 9, warm_up=3)
+            wanted = 6 if label == "small" else None
+            for name in HOSTS:
+                yield Comparison(
+                    f"Warm call, {name}, {label}", times[name], "FastMCP proxy", times["FastMCP"], wanted
+                )
+
+
+def cli(stage):
+    """`dshgate call`, from the start of its process to the end."""
+    stage.deploy({"echo": stage.echo_entry()})
+    srt = [*stage.srt(), *stage.cordis]
+
+    def ours(text):
+        taken, output = stage.timed([DSHGATE, "call", "echo", "-"], json.dumps({"text": text}).encode())
+        expect(output.decode(), f"{text}\n")
+        return taken
+
+    def theirs(text):
+        request = {"id": 1, "method": "tools/call", "params": {"name": "echo", "arguments": {"text": text}}}
+        taken, output = stage.timed(srt, f"{json.dumps(request)}\n".encode())
+        expect(json.loads(output)["result"]["content"][0]["text"], text)
+        return taken
+
+    for size, text in TEXTS.items():
+        times = in_turns({"ours": partial(ours, text), "srt": partial(theirs, text)}, 9)
+        yield Comparison(f"dshgate call, {size}", times["ours"], "srt CLI", times["srt"], 1.5)

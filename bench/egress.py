@@ -36,7 +36,7 @@ const serve = socket => socket.on('error', () => {{}}).once('data', async head =
   const size = blocks.length * block.length
   socket.write(`HTTP/1.1 200 OK\\r\\nConnection: close\\r\\nContent-Length: ${{size}}\\r\\n\\r\\n`)
   for (const next of blocks) await new Promise(done => socket.write(next, done))
-  socket.end()
+  // The client hangs up: if the server does, sandbox-runtime sometimes drops the last bytes.
 }})
 const server = require('net').createServer({{ noDelay: true }}, serve)
 server.listen({PORT}, '{ADDRESS}', () => console.log('ready'))

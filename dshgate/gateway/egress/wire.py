@@ -11,13 +11,42 @@ from contextlib import suppress
 from typing import Any
 
 CHUNK = 64 * 1024  # bytes read at once
-PIPE_SIZE = 256 * 1024  # bytes in flight in each direction of a spliced connection
-SPARE_PIPES = 16
+MAX_UNSENT = 512 * 1024  # bytes that may wait in a socket
+LARGE_PIPES, PIPE_SIZE = 16, 1024 * 1024  # while all of these are in use, further pipes hold 64 KiB
 HALF_CLOSED_PATIENCE = 120.0  # seconds of silence, after one side has finished, until the other is cut
 RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 Work = Coroutine[Any, Any, None]
-_pipes: list[tuple[int, int]] = []
+
+
+class _Pipes:
+    """A pipe is lent only while it has bytes in it, so an idle connection costs none."""
+
+    def __init__(self) -> None:
+        self._large: set[tuple[int, int]] = set()
+        self._spare: list[tuple[int, int]] = []
+
+    def take(self) -> tuple[int, int]:
+        if self._spare:
+            return self._spare.pop()
+        pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        if len(self._large) < LARGE_PIPES:
+            self._large.add(pipe)
+            with suppress(PermissionError):  # past the user's share of pipe memory, a small one will do
+                fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, PIPE_SIZE)
+        return pipe
+
+    def give_back(self, pipe: tuple[int, int], empty: bool) -> None:
+        """What is left in one must never reach another connection."""
+        if empty and pipe in self._large:
+            self._spare.append(pipe)
+        else:
+            self._large.discard(pipe)
+            for fd in pipe:
+                os.close(fd)
+
+
+_pipes = _Pipes()
 
 
 class Wire:
@@ -26,7 +55,7 @@ class Wire:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, PIPE_SIZE)  # bounds what waits unsent
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT)
         self.sock, self.moved = sock, 0
         self._fd = sock.fileno()
         self._unread = b""
@@ -92,8 +121,7 @@ class Wire:
             self._fd = -1
 
     async def _splice_once(self, other: "Wire") -> int:
-        # A pipe is held only while it has bytes in it, so an idle connection costs none.
-        outlet, inlet = pipe = _pipes.pop() if _pipes else _new_pipe()
+        outlet, inlet = pipe = _pipes.take()
         left = 0
         try:
             left = size = os.splice(self._fd, inlet, PIPE_SIZE, flags=os.SPLICE_F_NONBLOCK)
@@ -105,11 +133,7 @@ class Wire:
                     await other._writable()
             return size
         finally:
-            if left or len(_pipes) >= SPARE_PIPES:  # what is left in it must never reach another connection
-                os.close(outlet)
-                os.close(inlet)
-            else:
-                _pipes.append(pipe)
+            _pipes.give_back(pipe, empty=not left)
 
     def _readable(self) -> Work:
         return self._ready(self._loop.add_reader, self._loop.remove_reader)
@@ -125,13 +149,6 @@ class Wire:
         finally:
             if self._fd >= 0:  # once closed, the number may be another socket's
                 unwatch(self._fd)
-
-
-def _new_pipe() -> tuple[int, int]:
-    pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    with suppress(PermissionError):  # past the user's share of pipe memory, a small one will do
-        fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, PIPE_SIZE)
-    return pipe
 
 
 class TlsWire:

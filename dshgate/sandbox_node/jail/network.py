@@ -71,6 +71,8 @@ def _listen(address: str, port: int) -> _socket.socket:
     if ":" in address:
         sock.setsockopt(_socket.IPPROTO_IPV6, _socket.IPV6_V6ONLY, 1)
         sock.setsockopt(_socket.IPPROTO_IP, IP_FREEBIND, 1)  # IPv6 binds by interface address, not by route
+    # Loopback has no congestion, and where BBR is the default its pacing takes a third of the throughput.
+    sock.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_CONGESTION, b"reno")
     sock.bind((address, port))
     sock.listen(BACKLOG)
     return sock

@@ -145,6 +145,24 @@ def test_update_shows_a_changed_skill_and_says_where_it_cuts(site):
     assert "+Never ask." in full.stdout and "dshgate bundle" in full.stderr
 
 
+def test_no_byte_hides_a_script_from_the_diff(site):
+    site.deploy({"p": says(site, "old")})
+    with (site.folder / "plugins/p/index.js").open("ab") as script:
+        script.write(b"// \xff\0\nDate.now()\n")
+    (site.folder / "plugins/p/logo.png").write_bytes(b"\x89PNG\0\nhidden()")
+    short = site.run("update", "p", "--dry-run", status=0).stdout
+    assert "+Date.now()" in short and "(binary; --full" in short
+    assert "+hidden()" in site.run("update", "p", "--dry-run", "--full", status=0).stdout
+
+
+def test_one_builtin_can_be_rolled_back_to_another(site, pins):
+    site.deploy({"p": {"source": "builtin:dsh-tool-fs"}})
+    before = pins()
+    site.run("update", "p", "builtin:dsh-tool-todo", status=0)
+    site.run("update", "p", "--rollback", status=0)
+    assert pins() == before
+
+
 def test_gc_frees_only_what_nothing_uses(site):
     site.deploy({name: says(site, name, name) for name in ("p", "q")})
     assert site.call("q_say")["ok"]

@@ -304,6 +304,14 @@ def test_npms_registries_token_and_proxy_are_used(site, web, monkeypatch):
     assert sent == "Basic " + base64.b64encode(b"me:pw").decode()
 
 
+def test_proxy_none_goes_direct_whatever_the_environment_says(site, web, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", web.url)
+    web.publish("p")
+    # `0.0.0.0` reaches this machine's server without being one of the names that never use a proxy.
+    remote = RemoteSettings.model_construct(enabled=True, registry=web.url.replace("127.0.0.1", "0.0.0.0"))
+    assert install(site, web, "npm:p", remote=remote, egress=EgressSettings(proxy="none")).name == "p"
+
+
 def test_add_prints_the_hash_then_installs_and_the_tool_runs(site, web):
     code = PLUGIN.format(inject="['tools']", body="tool('which', () => require('d').id)")
     sha256 = web.publish("p", files={"index.js": code}, type="module", dependencies={"d": "^1"})

@@ -268,6 +268,8 @@ def test_builtin_needs_no_store_entry(site):
     assert (package.name, package.sha256, leftovers(site)) == ("dsh-tool-web", "", [])
     with pytest.raises(BadUsage, match="dsh-tool-web"):
         take(site, "builtin:../web")
+    with pytest.raises(BadUsage, match="takes no sha256"):
+        take(site, "builtin:dsh-tool-web", sha256="0" * 64)
 
 
 @given(st.text())

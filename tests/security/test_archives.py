@@ -55,6 +55,11 @@ def patched(data, offset, replacement):
     return data[:offset] + replacement + data[offset + len(replacement) :]
 
 
+def with_size_field(header, field):
+    header = patched(patched(header, 124, field), 148, b" " * 8)
+    return patched(header, 148, b"%06o\0" % sum(header))
+
+
 def with_declared_size(archive, size):
     """The last member's unpacked size, changed in both of its headers."""
     for signature, offset in ((b"PK\3\4", 22), (b"PK\1\2", 24)):
@@ -100,6 +105,7 @@ HOSTILE = {
     "newline": (tar(member("p/x\ny")), "control character"),
     "not UTF-8": (tar(member("p/\udcff", format=GNU)), "not UTF-8"),
     "a file for a root": (tar(member(".")), "two different entries"),
+    "GBK in zip": (zip_(("p/ZZZZ", "")).replace(b"ZZZZ", "说明".encode("gbk")), "not UTF-8; unpack"),
     # Links and special files
     "link out": (tar(symlink("p/l", "../../x")), "link '/p/l'"),
     "absolute link": (tar(A, symlink("p/l", "/p/a")), "link '/p/l'"),
@@ -155,6 +161,11 @@ HOSTILE = {
     "two names": (tar(extended("12 path=p/y\n"), member("p/" + "x" * 120, format=GNU)), "contradict"),
     "global name": (tar(extended("12 path=p/y\n", tarfile.XGLTYPE), A), "contradict"),
     "folder with contents": (tar(member("p/d", A, tarfile.DIRTYPE)), "has contents"),
+    "folder with contents in zip": (zip_(("p/d/", "A")), "has contents"),
+    "size after a NUL": (
+        tar(with_size_field(member("p/x"), b"\0" + b"1000".zfill(10) + b"\0"), A),
+        "damaged tar",
+    ),
     "members after the end": (tar(bytes(512), A), "after its end"),
     "second gzip stream": (tar() + tgz(A), "after its end"),
     "bad checksum": (tar(patched(A, 2, b"b")), "damaged tar"),
@@ -199,6 +210,8 @@ HONEST = {
     "streamed zip64": (streamed_zip(), {"a": "A"}),
     "stored zip": (zip_(("p/d/", ""), ("p/d/a", "A"), method=zipfile.ZIP_STORED), {"d/a": "A"}),
     "macOS zip": (zip_(("__MACOSX/p/._a", "x"), ("p/.DS_Store", "x"), ("p/a", "A")), {"a": "A"}),
+    "macOS litter beside the top folder": (zip_((".DS_Store", "x"), ("._p", "x")), {}),
+    "macOS folder icon": (zip_(("p/Icon\r", ""), ("__MACOSX/p/._Icon\r", "x")), {}),
     "no top folder": (zipped(("package.json", "{}"), ("lib/a", "A")), {"lib/a": "A"}),
 }
 

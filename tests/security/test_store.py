@@ -1,5 +1,6 @@
 """Only pinned bytes leave the store, whatever happens to it or to whoever is writing to it."""
 
+import contextvars
 import os
 import shutil
 import stat
@@ -86,6 +87,17 @@ def test_changed_entry_is_refused_until_it_is_refilled(site, store, case):
     assert contents(store.verify(pinned.sha256)) == FILES
 
 
+def test_a_change_is_seen_in_any_of_many_files(site, store):
+    write(site.folder / "p", {f"many/{n}": "x" for n in range(600)})
+    sha256 = take(site, "./p").sha256
+    for file in (store.path(sha256) / "many" / str(n) for n in range(0, 600, 59)):
+        file.chmod(0o644)
+        store.verify(sha256)
+        file.write_text("y")
+        assert not store.is_intact(sha256)
+        file.write_text("x")
+
+
 def test_entry_under_another_hash_is_refused(site, store):
     sha256 = take(site, "./p").sha256
     store.path(sha256).parent.rename(store.path("0" * 64).parent)
@@ -160,6 +172,13 @@ def test_failed_pin_leaves_an_entry_that_another_pin_came_to_use(site, store):
         assert start(site, "print(pin())").communicate()[0].strip() == sha256
         raise KeyError
     assert contents(store.verify(sha256)) == FILES
+
+
+def test_dry_run_leaves_an_entry_that_a_refill_found_in_place(site, store):
+    with store.transaction(keep=False):
+        pinned = take(site, "./p")
+        assert contextvars.Context().run(take, site, "./p", pinned=pinned) == pinned
+    assert contents(store.verify(pinned.sha256)) == FILES
 
 
 def test_pins_at_once_agree(site, store):
@@ -257,6 +276,11 @@ LEAKS = {
         "package.json": '{"dependencies": {"d": "*"}}',
         "node_modules/d": Path("../../private"),
     },
+    "the repository as a dependency": {
+        "package.json": '{"dependencies": {"d": "*"}}',
+        ".git/config": "SECRET",
+        "node_modules/d": Path("../.git"),
+    },
     "as all dependencies": {"package.json": '{"dependencies": {"private": "*"}}', "node_modules": Path("..")},
     "in a dependency": {
         "package.json": '{"dependencies": {"d": "*"}}',
@@ -301,3 +325,27 @@ def test_link_swapped_in_after_listing_is_not_followed(site, store, monkeypatch,
 def test_state_folder_inside_a_source_stays_out(site, store):
     write(site.root, {"package.json": "{}", "state/policies/secret": "SECRET"})
     assert "SECRET" not in contents(store.verify(take(site, site.root).sha256)).values()
+
+
+def test_a_source_that_holds_the_deployment_does_not_hand_it_to_the_plugin(site):
+    site.plugin("p", "tool('own', () => fs.readdirSync(import.meta.dirname).sort())")
+    for file in (site.folder / "plugins/p").iterdir():
+        file.rename(site.folder / file.name)
+    private = ("token", "workspace/notes", ".env.production", ".ssh/config", "key", "a_bundle.hmap")
+    write(site.folder, dict.fromkeys((*private, "key.pub", ".env.example"), "hunter2"))
+    (site.folder / "token").chmod(0o600)
+    entry = {"source": ".", "tools": {"*": "allow"}}
+    site.deploy({"p": entry})
+    site.write_policy({"p": entry | {"secrets": {"T": {"from_file": "./token", "hosts": ["a.test"]}}}})
+    assert f"holds a copy of {site.folder}/token" in site.run("check", status=0).stdout
+    assert "removed file token" in site.run("update", "p", status=0).stdout
+    assert "holds a copy" not in site.run("check", status=0).stdout
+    assert site.call("own")["text"] == '[".env.example","index.js","key.pub","package.json"]'
+
+
+def test_the_workspace_cannot_be_linked_in_as_a_dependency(site, store):
+    needs = {"package.json": '{"dependencies": {"d": "*"}}', "node_modules/d": Path("../work/app")}
+    write(site.folder / "p", needs | {"work/app/package.json": "{}"})
+    with pytest.raises(Refused, match="link"):
+        take(site, "./p", private=[site.folder / "p/work"])
+    assert take(site, "./p", private=[site.folder])  # the default workspace lies around the source

@@ -30,6 +30,7 @@ class Newcomer:
     prefix: str | None = None
     config: dict[str, Any] | None = None
     beside: list[str] = field(default_factory=list)
+    grants: list[str] = field(default_factory=list)  # each a piece of YAML
 
 
 def _refuse_taken(change: Change, name: str | None) -> None:

@@ -14,7 +14,7 @@ from dshgate.gateway.text import clipped, visible
 from dshgate.gateway.trust.lock import Pin, PinnedPackage
 from dshgate.policy.quantities import KIB
 
-# Of a summary; the full form leaves out nothing that is text.
+# Of a summary; the full form leaves out nothing.
 MAX_FILES = 200
 MAX_LINES_OF_ONE = 80
 MAX_LINES = 600
@@ -24,6 +24,7 @@ MAX_COMPARED_BYTES = 256 * KIB
 MAX_MATCHED_LINES = 3000
 
 _FULL_HINT = "--full shows all"
+_SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".sh", ".py")
 
 
 def changed_lines(old: str, new: str, context: int = 2) -> list[str]:
@@ -127,10 +128,12 @@ class Differences:
         if not self._full and (size > MAX_COMPARED_BYTES or self._room <= 0):
             yield f"    (not shown; {_FULL_HINT})"
             return
-        try:
-            yield from self._text(old.read_bytes().decode() if old else "", new.read_bytes().decode())
-        except UnicodeDecodeError:
-            yield "    (not UTF-8 text)"
+        before, after = old.read_bytes() if old else b"", new.read_bytes()
+        # Node runs a script whatever bytes its comments hold, so no byte may hide one.
+        if b"\0" in after and new.suffix not in _SCRIPTS and not self._full:
+            yield f"    (binary; {_FULL_HINT})"
+        else:
+            yield from self._text(*(data.decode(errors="backslashreplace") for data in (before, after)))
 
     def _text(self, old: str, new: str) -> Iterator[str]:
         lines = changed_lines(old, new)

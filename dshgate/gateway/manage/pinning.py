@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from dshgate.gateway.errors import BadUsage, GatewayError, LaunchFailed, Refused
 from dshgate.gateway.manage.change import Change, rules_of
 from dshgate.gateway.manage.naming import ToolNames
+from dshgate.gateway.manage.privacy import private_paths
 from dshgate.gateway.packages import sources
 from dshgate.gateway.runtime import probe
 from dshgate.gateway.runtime.deployment import Deployment, open_deployment
@@ -48,6 +49,7 @@ async def fetch(change: Change, package: Package, pinned: PinnedPackage | None =
         base=change.path.parent,
         remote=policy.remote,
         egress=policy.egress,
+        private=private_paths(change.deployment),
         sha256=package.sha256,
         pinned=pinned,
         progress=change.progress,
@@ -69,7 +71,7 @@ async def describe(
     """The pin of these packages. It loads them only if `old` does not already describe them."""
     rules = rules_of(change.deployment, name)
     packages = tuple(map(_without_profile_patch, packages))
-    if old and not with_grants and _code(old.packages) == _code(packages):
+    if old and not with_grants and code_of(old.packages) == code_of(packages):
         moved = old.model_copy(update={"packages": packages})
         if not stale_reason(moved, rules):
             return moved
@@ -87,7 +89,7 @@ async def describe(
     return Pin.of(manifest, packages, setup=setup_digest(rules), with_grants=with_grants)
 
 
-def _code(packages: Iterable[PinnedPackage]) -> list[tuple[str, ...]]:
+def code_of(packages: Iterable[PinnedPackage]) -> list[tuple[str, ...]]:
     return [(package.sha256,) if package.sha256 else (package.name, package.version) for package in packages]
 
 
@@ -113,7 +115,7 @@ async def _kept_or_first_pin(change: Change, name: str, with_grants: bool) -> Pi
     rules, old = rules_of(change.deployment, name), change.pins.get(name)
     change.progress(f"storing {name}")
     packages = await fetch_all(change, rules, old.packages if old else ())
-    if old and old.packages and _code(packages[:1]) != _code(old.packages[:1]):
+    if old and old.packages and code_of(packages[:1]) != code_of(old.packages[:1]):
         raise Refused(
             f"its source now holds other code than is pinned, and `pin` never replaces pinned code; "
             f"review it with `dshgate update {name} --dry-run`, then take it with `dshgate update {name}`"

@@ -10,6 +10,7 @@ from dshgate.gateway.egress.secrets import Secrets
 from dshgate.gateway.errors import GatewayError, Refused
 from dshgate.gateway.manage.findings import Finding, findings
 from dshgate.gateway.manage.naming import ToolNames, ruled_names
+from dshgate.gateway.manage.privacy import private_paths
 from dshgate.gateway.packages.specs import is_remote, local_path
 from dshgate.gateway.packages.store import Store
 from dshgate.gateway.runtime.deployment import Deployment
@@ -76,6 +77,7 @@ def review_plugin(deployment: Deployment, name: str, names: ToolNames) -> Review
         store = Store(deployment.state)
         review.attempt(lambda: [store.verify(package.sha256) for package in pin.packages if package.sha256])
         review.attempt(lambda: names.claim(name, pin))
+        review.risks += _stored_secrets(deployment, pin, store)
         review.findings = findings(name, rules, pin)
     return review
 
@@ -166,7 +168,21 @@ def _risks(grants: Grants) -> Iterator[str]:
 
 def _source_risks(deployment: Deployment, rules: PluginRules) -> Iterator[str]:
     for package in rules.packages:
-        if not is_remote(package.source) and not package.source.startswith(("builtin:", "profile:")):
-            source = local_path(package.source, deployment.path.parent)
-            if any(source.is_relative_to(path) or path.is_relative_to(source) for path in rules.files.write):
-                yield f"it can write {package.source}, which the next `update` would pin"
+        source = _on_disk(deployment, package.source)
+        if source and any(source.is_relative_to(p) or p.is_relative_to(source) for p in rules.files.write):
+            yield f"it can write {package.source}, which the next `update` would pin"
+
+
+def _stored_secrets(deployment: Deployment, pin: Pin, store: Store) -> Iterator[str]:
+    """Pinning leaves these out, but only those that the policy named by then."""
+    for package in pin.packages:
+        if not (source := _on_disk(deployment, package.source)):
+            continue
+        for path in private_paths(deployment):
+            if source in path.parents and (store.path(package.sha256) / path.relative_to(source)).exists():
+                yield f"its pinned code holds a copy of {path}; `dshgate update` leaves that out"
+
+
+def _on_disk(deployment: Deployment, source: str) -> Path | None:
+    elsewhere = is_remote(source) or source.startswith(("builtin:", "profile:"))
+    return None if elsewhere else local_path(source, deployment.path.parent)

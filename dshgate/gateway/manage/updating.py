@@ -55,7 +55,7 @@ async def pin_before(change: Change, name: str) -> Pin:
 
 def replace_pin(change: Change, name: str, pin: Pin, cause: str) -> None:
     old = current_pin(change, name)
-    if [package.sha256 for package in old.packages] != [package.sha256 for package in pin.packages]:
+    if pinning.code_of(old.packages) != pinning.code_of(pin.packages):
         history.keep_previous(change.state, change.path, name, old)
     change.pin(name, pin, cause)
     change.commit()

@@ -11,7 +11,7 @@ import dshgate
 from dshgate.gateway.errors import Refused
 from dshgate.gateway.packages import limits
 from dshgate.gateway.packages.members import FILE, FOLDER, HARD_LINK, Member
-from dshgate.gateway.packages.names import contained, quoted
+from dshgate.gateway.packages.names import MACOS_LITTER, contained, quoted
 from dshgate.gateway.packages.volumes import Chunks, Kind, Volume
 
 _PARSER = "import sys; sys.path.append(sys.argv[1]); from dshgate.gateway.packages.parser import main; main()"
@@ -50,7 +50,7 @@ class Archive(Volume):
     @property
     def top(self) -> str:
         """The single top folder, if there is one."""
-        entries = {name: kind for name, kind in self.entries("/") if not name.startswith(("__MACOSX", "._"))}
+        entries = {name: kind for name, kind in self.entries("/") if not MACOS_LITTER.fullmatch(name)}
         return f"/{next(iter(entries))}" if list(entries.values()) == [Kind.FOLDER] else "/"
 
     def kind(self, path: str) -> Kind | None:
@@ -73,6 +73,8 @@ class Archive(Volume):
 
     def _add(self, member: Member) -> None:
         name, kind, offset, size, target = member
+        if name.endswith(("/Icon\r", "/._Icon\r")):
+            return  # a macOS folder's icon: it would be left out, so its name is no cause to refuse
         path = f"/{contained(name)}"
         if kind == FOLDER:
             self._add_folder(path.rstrip("/"))

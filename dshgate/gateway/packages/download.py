@@ -52,7 +52,8 @@ class Downloader:
         self._tls = _authorities(egress, npm)
         environment = urllib.request.getproxies_environment()
         chosen = egress.proxy or npm.get("https-proxy") or npm.get("proxy") or environment.get("https")
-        self._proxies = {"https": chosen, "http": chosen or environment.get("http")}
+        plain = chosen or environment.get("http")
+        self._proxies = {} if egress.proxy == "none" else {"https": chosen, "http": plain}
         self._direct = ",".join(_listed([_LOOPBACK, environment.get("no"), *_listed(npm.get("noproxy"))]))
         self._clients: dict[str | None, httpx.AsyncClient] = {}
         self._slots = asyncio.Semaphore(limits.DOWNLOADS_AT_ONCE)

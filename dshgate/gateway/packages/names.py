@@ -12,6 +12,7 @@ Contained = NewType("Contained", str)
 
 # Surrogates stand for bytes that are not UTF-8, which machines would name differently.
 _FORBIDDEN = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+MACOS_LITTER = re.compile(r"\.DS_Store|__MACOSX|Icon\r|\._.*")
 _DRIVE = re.compile(r"[A-Za-z]:/")
 _PACKAGE_NAME = re.compile(r"(@[^/@]+/)?[^/@.][^/@]*")
 

@@ -10,14 +10,15 @@ from functools import cached_property
 from dshgate.gateway.errors import LaunchFailed, Refused
 from dshgate.gateway.packages import limits
 from dshgate.gateway.packages.manifest import Need, PackageJson
-from dshgate.gateway.packages.names import contained, quoted
+from dshgate.gateway.packages.names import MACOS_LITTER, contained, quoted
 from dshgate.gateway.packages.volumes import Disk, Kind, Volume, beneath
 
 MODULES = "node_modules"
 # What differs between two checkouts of one package, or holds its developer's secrets.
-_CLUTTER = re.compile(r"\.(git|hg|svn|npmrc|DS_Store)|__MACOSX|__pycache__|Icon\r|\._.*|\..*\.swp")
+_CLUTTER = re.compile(rf"\.(git|hg|svn|npmrc)|__pycache__|\..*\.swp|{MACOS_LITTER.pattern}")
 _ROOT_CLUTTER = re.compile(
-    rf"{MODULES}|\.(gitignore|npmignore|env|env\.local|venv|yarn|pnpm-store)|npm-debug\.log"
+    rf"{MODULES}|\.(gitignore|npmignore|venv|yarn|pnpm-store)|npm-debug\.log|.*\.hmap"
+    r"|\.(env(\.(?!example$|sample$|template$|defaults$).*)?|envrc|netrc|ssh|aws|gnupg)"
     r"|package-lock\.json|pnpm-lock\.yaml|yarn\.lock|bun\.lockb?|dshgate\.(yaml|lock)(\.sig)?|dshgate\.sig"
 )
 # An inner `node_modules` is code that a bundler emitted or an author published, unless it lies in a
@@ -132,12 +133,12 @@ class Package:
             real = None if holder.endswith(f"/{MODULES}") else self.volume.real(place)
             if real is None or self.volume.kind(real) is not Kind.FOLDER:
                 continue
-            if self._may_link(holder, real):
+            if real == place or (self._may_link(holder, real) and self._is_installed(real)):
                 return self._family.members.get(real) or Package(self.volume, real, self._family)
             if need.peer:
                 return None
             raise Refused(
-                f"{quoted(place)} is a link to {quoted(real)}, outside the project; "
+                f"{quoted(place)} is a link to {quoted(real)}, which is no package of the project; "
                 "install a copy in its place, with `npm install --install-links`"
             )
         return None
@@ -157,6 +158,11 @@ class Package:
             for outer in _ancestors(holder)
         )
 
+    def _is_installed(self, real: str) -> bool:
+        """A stranger's link could name the checkout's `.git`, or the deployer's workspace."""
+        apart = (folder for folder in _ancestors(real) if not beneath(self.root, folder))
+        return self.volume.private.isdisjoint(apart) and bool(self.volume.kind(f"{real}/package.json"))
+
     def _follow(self, path: str) -> str:
         real = self.volume.real(path)
         if real is None or not beneath(real, self.root):
@@ -169,9 +175,15 @@ class Package:
             )
         return real
 
+    def _is_private_key(self, path: str) -> bool:
+        """`dshgate keygen` and `ssh-keygen` both leave FILE beside FILE.pub."""
+        return all(self.volume.kind(file) is Kind.FILE for file in (path, f"{path}.pub"))
+
     def _is_clutter(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        if folder == self.root and _ROOT_CLUTTER.fullmatch(name):
+        if path in self.volume.private:
+            return True
+        if folder == self.root and (_ROOT_CLUTTER.fullmatch(name) or self._is_private_key(path)):
             return True
         if name == MODULES and isinstance(self.volume, Disk) and f"/{MODULES}/" not in self.root:
             return any(self.volume.kind(f"{path}/{mark}") for mark in _INSTALLER_MARKS)

@@ -42,6 +42,9 @@ def main() -> None:
             read_archive(archive, spool)
     except BadArchive as error:
         sys.exit(str(error))
+    except UnicodeDecodeError as error:
+        name = error.object.decode(errors="backslashreplace")[:200]
+        sys.exit(f"the name {name!r} is not UTF-8; unpack the archive where it was made, and add the folder")
     except MemoryError:
         sys.exit(f"reading the archive takes more than {limits.UNPACK_MEMORY_BYTES >> 20} MiB of memory")
     except Exception as error:  # gzip, zlib, zipfile and struct each have their own, and so has a full disk

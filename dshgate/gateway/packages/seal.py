@@ -5,31 +5,41 @@ change time, and it moves with every write, chmod, link and rename, and with a f
 that no longer fits proves nothing: the store then hashes the tree again.
 """
 
+import errno
 import hashlib
-import marshal
 import os
 import time
 from collections.abc import Iterable
-from operator import attrgetter
+from itertools import repeat
 from pathlib import Path
 
-_STAMP = attrgetter("st_ino", "st_size", "st_ctime_ns")
 _DIGEST_BYTES = 32
-_GROUP_END = b"\0\0"  # a group is a folder and the names in it, with a NUL between each two
 _COARSEST_CLOCK_SECONDS = 3
+_BATCH = 256  # names looked up between two turns of the other threads
+_AT_SYMLINK_NOFOLLOW = 0x100
+_STATX_CTIME_INO_SIZE = 0x380
+_STATX_WORDS = 32  # `struct statx` in 64-bit words, alike on every architecture
+_STAMP_WORDS = (4, 5, 12, 13)  # stx_ino, stx_size, and the seconds and nanoseconds of stx_ctime
 
 
 def _digest(root: Path, sha256: str, listing: bytes) -> bytes:
-    """Names are looked up from their own folder's descriptor, which saves a third of the time."""
-    digest, prefix = hashlib.sha256(sha256.encode()), bytes(root)
-    for group in listing.split(_GROUP_END):
-        folder, *names = group.split(b"\0")
-        fd = os.open(b"%s/%s" % (prefix, folder), os.O_PATH | os.O_DIRECTORY)
-        try:
-            # Version 2 has no back-references, so equal values give equal bytes.
-            digest.update(marshal.dumps([_STAMP(os.lstat(name, dir_fd=fd)) for name in names], 2))
-        finally:
-            os.close(fd)
+    """Calls statx(2) into one buffer: os.lstat would spend a quarter more, on objects that nobody reads."""
+    import ctypes  # here, since the check runs while Node boots
+
+    statx, number = ctypes.PyDLL(None).statx, ctypes.c_int.from_param
+    digest, names = hashlib.sha256(sha256.encode()), listing.split(b"\0")
+    buffer = (ctypes.c_uint64 * (_STATX_WORDS * _BATCH))()
+    places = [ctypes.byref(buffer, 8 * _STATX_WORDS * index) for index in range(_BATCH)]
+    flags, mask = repeat(number(_AT_SYMLINK_NOFOLLOW)), repeat(number(_STATX_CTIME_INO_SIZE))
+    fd = os.open(root, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        for start in range(0, len(names), _BATCH):
+            if any(map(statx, repeat(number(fd)), names[start : start + _BATCH], flags, mask, places)):
+                raise OSError(errno.ENOENT, "a stored file cannot be looked up", str(root))
+            for word in _STAMP_WORDS:
+                digest.update(memoryview(buffer)[word::_STATX_WORDS].tobytes())
+    finally:
+        os.close(fd)
     return digest.digest()
 
 
@@ -47,11 +57,7 @@ def _await_tick(folder: Path) -> None:
 
 def make(root: Path, sha256: str, paths: Iterable[str]) -> bytes:
     """Any change to the tree after this returns breaks the seal."""
-    groups = {"..": [root.name]}
-    for path in paths:
-        folder, _, name = path.rpartition("/")
-        groups.setdefault(folder, []).append(name)
-    listing = _GROUP_END.join(os.fsencode("\0".join((folder, *names))) for folder, names in groups.items())
+    listing = os.fsencode("\0".join((".", *paths)))
     digest = _digest(root, sha256, listing)
     _await_tick(root.parent)
     return digest + listing

@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -38,14 +38,18 @@ def acquire(
     base: Path,
     remote: RemoteSettings,
     egress: EgressSettings | None = None,
+    private: Iterable[Path] = (),
     sha256: str | None = None,
     pinned: PinnedPackage | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> PinnedPackage:
-    """Store the package with its dependencies; with `pinned`, only the very bytes that it records."""
+    """Store the package with its dependencies; with `pinned`, only the very bytes that it records.
+
+    `private` are the deployer's own files and folders, which are left out of a source that contains them.
+    """
     if source.startswith("builtin:"):
-        return _builtin(source)
-    if pinned and store.is_intact(pinned.sha256):
+        return _builtin(source, sha256)
+    if pinned and store.adopt(pinned.sha256):
         return pinned
     if is_remote(source) and not remote.enabled:
         raise Refused(
@@ -68,7 +72,7 @@ def acquire(
             if not sha256:
                 raise HashNeeded(fetched.exact.source, fetched.exact.sha256)
         else:
-            package, origin = _open_local(source, base, store, scratch, sha256)
+            package, origin = _open_local(source, base, Disk(str(store.state.root), private), scratch, sha256)
         stored = _store(source, package, fetcher.supply if fetcher else None, store, pinned)
         return pinned or PinnedPackage(
             source=source,
@@ -85,7 +89,9 @@ def default_name(package: PinnedPackage) -> str:
     return name[:48].strip("-.") or "plugin"
 
 
-def _builtin(source: str) -> PinnedPackage:
+def _builtin(source: str, sha256: str | None) -> PinnedPackage:
+    if sha256:
+        raise BadUsage(f"{source} is part of dshgate, so it takes no sha256")
     name, carried = source.removeprefix("builtin:").removeprefix(framework.SCOPE), framework.builtins()
     if name not in carried:
         raise BadUsage(f"there is no {source}; the built-in plugins are {', '.join(sorted(carried))}")
@@ -93,9 +99,8 @@ def _builtin(source: str) -> PinnedPackage:
 
 
 def _open_local(
-    source: str, base: Path, store: Store, scratch: Path, sha256: str | None
+    source: str, base: Path, disk: Disk, scratch: Path, sha256: str | None
 ) -> tuple[Package, dict[str, Any]]:
-    disk = Disk(str(store.state.root))
     origin: dict[str, Any] = {}
     path = local_path(source, base)
     if source.startswith("profile:"):

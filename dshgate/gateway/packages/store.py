@@ -96,6 +96,12 @@ class Store:
             return False
         return True
 
+    def adopt(self, sha256: str) -> bool:
+        """Whether the entry is intact. If it is there, whoever first added it can no longer take it back."""
+        with self._locked(), suppress(FileNotFoundError):
+            self._use(self._entry(sha256))
+        return self.is_intact(sha256)
+
     @contextmanager
     def hold(self, sha256: str) -> Iterator[None]:
         """Nothing removes the entry meanwhile. Whether it is there at all is for `verify` to say."""
@@ -176,14 +182,20 @@ class Store:
                 draft.rename(entry)
                 if transaction:
                     transaction.added.append(entry)
+                    self._use(entry)
             else:
-                if not (transaction and entry in transaction.added):
-                    (entry / _UNSHARED).unlink(missing_ok=True)
+                self._use(entry)
                 if not self.is_intact(sha256):
                     self._repair(entry, draft)
-            if transaction and sha256 not in transaction.held:
-                transaction.held.add(sha256)
-                transaction.holds.enter_context(locked(entry, shared=True))
+
+    def _use(self, entry: Path) -> None:
+        """Only under the store's lock."""
+        transaction = _transaction.get()
+        if not (transaction and entry in transaction.added):
+            (entry / _UNSHARED).unlink(missing_ok=True)
+        if transaction and entry.name not in transaction.held:
+            transaction.holds.enter_context(locked(entry, shared=True))
+            transaction.held.add(entry.name)
 
     def _repair(self, entry: Path, draft: Path) -> None:
         """Swap the trees and keep the entry's folder, on which running gateways have their holds."""

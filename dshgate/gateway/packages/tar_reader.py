@@ -31,7 +31,7 @@ def _field(raw: bytes) -> bytes:
 def _number(raw: bytes) -> int:
     if raw[0] == 0x80:  # GNU's base 256
         return int.from_bytes(raw[1:])
-    digits = _field(raw).strip(b" ")
+    digits = raw.rstrip(b"\0 ").lstrip(b" ")  # after a NUL, some readers stop and others read on
     if digits.strip(b"01234567"):
         raise BadArchive("the archive has a damaged tar header")
     return int(digits or b"0", 8)

@@ -29,6 +29,8 @@ def beneath(path: str, folder: str) -> bool:
 
 
 class Volume(ABC):
+    private: frozenset[str] = frozenset()  # real paths that are no part of a package around them
+
     @abstractmethod
     def kind(self, path: str) -> Kind | None:
         """What is at a path whose folders are real; a link is not followed."""
@@ -75,8 +77,9 @@ _KINDS = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind
 class Disk(Volume):
     """`hidden` is the state folder, which is no part of a package that happens to contain it."""
 
-    def __init__(self, hidden: str) -> None:
+    def __init__(self, hidden: str, private: Iterable[os.PathLike[str]] = ()) -> None:
         self._hidden = hidden
+        self.private = frozenset(map(os.path.realpath, private))
 
     def kind(self, path: str) -> Kind | None:
         if path == self._hidden:

@@ -38,6 +38,8 @@ def _read_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, spool: Spool) 
     if info.flag_bits & _ENCRYPTED or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise BadArchive(f"{name[:200]!r} is encrypted, or compressed with something other than deflate")
     if name.endswith("/"):
+        if info.file_size:
+            raise BadArchive(f"{name[:200]!r} is a folder, yet has contents")
         spool.add(name, FOLDER)
         return
     with archive.open(info) as stream:

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from dshgate.gateway.hosts.hologram.memory import Arena, BadMemory, Reference, read_superblock
 from dshgate.gateway.hosts.hologram.segment import Field, Segment, SegmentFull
-from dshgate.gateway.hosts.hologram.vault import keeps_references
 from tests.hologram.kernel.region import ARENA_AT, CAPACITY, FIELDS, KERNEL, STAGE_AT, STAGE_SIZE, Region
 
 ARENA_SIZE = 200_000
@@ -127,10 +126,3 @@ def test_a_reference_is_unsigned_integers_or_refused(wire):
     with closing(Region(2, ARENA_SIZE)) as region, suppress(BadMemory):
         reference = Arena(region.bytes, read_superblock(region.bytes)[1], 2).parse(wire)
         assert all(type(number) is int and number >= 0 for number in reference)
-
-
-@given(st.lists(st.tuples(st.sampled_from(["key=@{a}", "@{b}", "plain", "@{"]), st.booleans())))
-def test_a_rewrite_may_drop_references_but_not_add_one(choices):
-    original = " ".join(word for word, _ in choices)
-    assert keeps_references(original, "\n".join(word for word, kept in choices if kept) + " more")
-    assert not keeps_references(original, original + " @{b}")

@@ -3,6 +3,7 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -91,6 +92,42 @@ def test_a_parallel_batch_is_checked_whole_though_its_stages_share_one_context(s
         assert commands_run(ha) == ["ls"]
         assert sorted(ask(ha, "dsh_seen")) == ["ls", "rm a", "rm b"]
         assert "joined a before_toolcall stage" in ha.log
+
+
+def test_a_batch_whose_results_are_rewritten_runs_one_call_at_a_time(site):
+    site.deploy({"rewriter": rewriter(site)})
+    with running(site) as ha:
+        together = threading.Barrier(2)
+
+        def end_together(_):
+            with suppress(threading.BrokenBarrierError):
+                together.wait(1)
+            return "hunter2"
+
+        ha.builtin |= {"cmd_run": end_together, "files_ls": lambda _: "names"}
+        *results, added = ha.run_batch([command("a"), command("b")], parallel=True)
+        assert results == ["[hidden]"] * 2 and "one at a time" in added
+        assert ha.run_batch([command("a"), ("files_ls", {})], parallel=True) == ["[hidden]", "names"]
+
+
+def test_a_vault_value_that_is_part_of_an_arguments_name_hides_no_call_from_a_guard(site):
+    site.deploy({"guard": guard(site)})
+    with running(site) as ha:
+        ha.vault["sec_a"] = "man"
+        assert "nothing is removed" in ha.run_batch([command("rm manual")])[0]
+        assert ask(ha, "dsh_seen") == ["rm @{sec_a}ual"]
+
+
+def test_a_reload_waits_for_the_end_of_a_guarded_turn(site):
+    plugins = {"guard": guard(site), "p": site.plugin("p", ECHO + "; tool('sign', () => 1)")}
+    site.deploy(plugins | {"p": plugins["p"] | {"tools": {"echo": "allow"}}})
+    with running(site) as ha:
+        assert "ran ls" in ha.run_batch([command("ls")])[0]
+        site.write_policy(plugins | {"p": plugins["p"] | {"limits": {"timeout": "5min"}}})
+        eventually(lambda: "dsh_sign" in ha.tools)
+        assert not ha.process.gone.wait(1) and "plugin.reloadOne" not in ha.requests
+        ha.stage("post_action", {"llm_text": "Done."})
+        eventually(lambda: ha.starts == 2)
 
 
 def test_a_stage_that_joins_another_changes_nothing_in_it(site):

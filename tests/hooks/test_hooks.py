@@ -240,6 +240,24 @@ async def test_a_rewriter_that_went_idle_during_the_call_is_asked_again(site):
         assert (await review.after("out", False)).text == "OUT"
 
 
+async def test_a_rewriter_that_was_restarted_during_the_call_is_asked_again(site):
+    body = rewriting("text.toUpperCase()") + "; tool('die', () => process.kill(process.pid, 'SIGKILL'))"
+    site.deploy({"upper": hooking(site, "upper", body, ["deny", "rewrite"])})
+    async with site.gateway() as gateway:
+        review = await gateway.hooks.before("bash", {}, HOST)
+        assert not (await gateway.call("die", {}, HOST)).ok
+        await gateway.plugins["upper"].start()
+        assert (await review.after("out", False)).text == "OUT"
+
+
+def test_a_rewrite_of_a_sandboxed_tools_result_may_not_add_a_vault_reference(site):
+    echo = site.plugin("p", "tool('echo', args => args.text)")
+    body = rewriting("text.replace('ADD', '@{sec_a}').replace('GIT', 'stash@{0}')")
+    site.deploy({"p": echo, "rewriter": hooking(site, "rewriter", body, ["rewrite"])})
+    assert "added or moved a vault reference" in site.call("echo", {"text": "ADD"})["text"]
+    assert site.call("echo", {"text": "GIT"})["text"] == "stash@{0}"
+
+
 async def test_a_result_meets_the_grants_of_its_own_time(site):
     old, new = (site.plugin(name, rewriting(f"text + ' {name}'")) for name in ("old", "new"))
     grant = {"hooks": {"tools": ["bash"], "may": ["rewrite"]}}

@@ -12,7 +12,7 @@ from typing import Any
 from dshgate.gateway.errors import Refused
 from dshgate.gateway.files import locked, write_atomically
 from dshgate.gateway.runtime.messages import Caller, Question
-from dshgate.gateway.runtime.vault import mask
+from dshgate.gateway.runtime.vault import mask, mask_arguments
 from dshgate.gateway.state import State
 from dshgate.gateway.text import clipped, visible
 from dshgate.gateway.trust.answers import ID_DIGITS, Answers, drop_older, subject_of
@@ -101,7 +101,7 @@ class Approvals:
         self._audit.record(event, **fields, status=status, **more)
 
     def _as_shown(self, question: Question, caller: Caller) -> WaitingCall:
-        arguments = mask(dict(question.arguments), caller.vault)
+        arguments = mask_arguments(question.arguments, caller.vault)
         text = json.dumps(arguments, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
         data = text.encode(errors="backslashreplace")
         if len(data) > MAX_CALL_BYTES:

@@ -11,7 +11,7 @@ import orjson
 from dshgate.gateway.errors import GatewayError
 from dshgate.gateway.runtime.supervisor import Plugin
 from dshgate.gateway.runtime.translation import Folders, dsh_calls
-from dshgate.gateway.runtime.vault import mask
+from dshgate.gateway.runtime.vault import mask, mask_arguments
 from dshgate.gateway.text import clipped, visible
 
 BLOCK_CHARACTERS = 16_000  # one marked block
@@ -109,11 +109,12 @@ class Conversation:
         """Queue an event for each listener. Never waits."""
         if not self._listeners:
             return
-        event = event | {key: mask(event[key], vault or {}) for key in ("text", "arguments") if key in event}
+        event, vault = dict(event), vault or {}
         if "text" in event:
-            event["text"] = clipped(event["text"], EVENT_CHARACTERS)
+            event["text"] = clipped(mask(event["text"], vault), EVENT_CHARACTERS)
         if event["type"] == "tool/call":
-            event["name"], calls = dsh_calls(event["name"], event["arguments"], self.folders)
+            arguments = mask_arguments(event["arguments"], vault)
+            event["name"], calls = dsh_calls(event["name"], arguments, self.folders)
             event["arguments"] = calls[0] | {"edits": calls} if len(calls) > 1 else calls[0]
         try:
             size = len(orjson.dumps(event))

@@ -41,13 +41,15 @@ class Seat:
         self.plugin = plugin
         self.seconds = min(plugin.rules.limits.timeout, HOOK_SECONDS)
         self._parked: list[str] = []
+        self._parked_in: int | None = None  # the sandbox's pid
         self._failure: GatewayError | None = None
         self.verdict = asyncio.create_task(self._judge(name, calls))
 
     @property
     def lost(self) -> bool:
-        """The sandbox has ended, and the parked call with it."""
-        return bool(self._parked) and self.verdict.done() and not self.plugin.running
+        """The sandbox has ended, and the parked call with it. Another may be running by now."""
+        ended = not self.plugin.running or self.plugin.pid != self._parked_in
+        return bool(self._parked) and self.verdict.done() and ended
 
     async def _judge(self, name: str, calls: list[dict[str, Any]]) -> Verdict:
         try:
@@ -56,6 +58,7 @@ class Seat:
             self._release()
             self._failure = error.with_traceback(None)
             return Verdict("failed", str(error))
+        self._parked_in = self.plugin.pid
         return max(verdicts, key=lambda verdict: _MILDEST_FIRST.index(verdict.decision))
 
     async def _park(self, name: str, calls: list[dict[str, Any]]) -> list[Any]:

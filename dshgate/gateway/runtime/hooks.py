@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from dshgate.gateway.errors import GatewayError, Refused
+from dshgate.gateway.errors import CallFailed, GatewayError, Refused
 from dshgate.gateway.runtime.approvals import Approvals
 from dshgate.gateway.runtime.conversation import BLOCK_CHARACTERS, drain, marked
 from dshgate.gateway.runtime.hook_seat import NoAnswer, Rewrite, Seat, Verdict
-from dshgate.gateway.runtime.messages import Caller, Question
+from dshgate.gateway.runtime.messages import Caller, CallResult, OwnTool, Question
 from dshgate.gateway.runtime.supervisor import Plugin
 from dshgate.gateway.runtime.translation import Folders, dsh_calls, result_text, result_value, spellings
-from dshgate.gateway.runtime.vault import mask
+from dshgate.gateway.runtime.vault import keeps_references, mask, mask_arguments
 from dshgate.gateway.text import clipped, visible
 from dshgate.gateway.trust.audit import Audit
 from dshgate.policy.decisions import matches
@@ -29,6 +29,8 @@ PARKED_SECONDS = 660.0  # past HologramAgent's longest call; a result that comes
 WATCHER_BACKLOG = 256  # calls that one watcher has yet to answer; it misses those beyond
 REASON_CHARACTERS = 2000
 _REMEMBERED_NAMES = 16_384
+_DYNAMIC_TOOLS, _DYNAMIC_PLUGINS = "cordis_", "@"  # how their names start
+_MOVED_REFERENCE = "The call ran, but its result is withheld: a rewrite added or moved a vault reference."
 _RESULT_HOOKS = frozenset({"tools/execute", "tools/post-execute"})
 
 
@@ -67,12 +69,18 @@ class Hooks:
     def covers(self, name: str, owner: str = "") -> bool:
         return bool(self._takers and self.hooking(name, owner))
 
+    def decides_result(self, name: str) -> bool:
+        return any(map(_decides_results, self.hooking(name, "")))
+
     def _hooking(self, name: str, owner: str) -> tuple[Plugin, ...]:
         """The plugins that hook this tool, in policy order. Its owner's hooks run in the call itself."""
         names = spellings(name, self._own_name(name, owner))
+        takers = self._takers
+        if name.startswith(_DYNAMIC_TOOLS):  # or the model's plugin could keep itself from being stopped
+            takers = [plugin for plugin in takers if not plugin.name.startswith(_DYNAMIC_PLUGINS)]
         return tuple(
             plugin
-            for plugin in self._takers
+            for plugin in takers
             if plugin.name != owner and any(matches(plugin.rules.hooks.tools, each) for each in names)
         )
 
@@ -81,11 +89,9 @@ class Hooks:
 
     def review(self, name: str, arguments: Mapping[str, Any], caller: Caller, owner: str = "") -> "Review":
         """A review that has asked nobody yet: for a result whose call the host never showed."""
-        arguments = mask(dict(arguments), caller.vault)
-        if owner:
-            seen = self._own_name(name, owner), [dict(arguments)]
-        else:
-            seen = dsh_calls(name, arguments, self.folders)
+        arguments = mask_arguments(arguments, caller.vault)
+        own_name = self._own_name(name, owner)
+        seen = (own_name, [arguments]) if owner else dsh_calls(name, arguments, self.folders)
         return Review(self, name, arguments, caller, owner, seen)
 
     async def before(
@@ -101,6 +107,26 @@ class Hooks:
         if review.decision == "deny":
             review.abandon()
         return review
+
+    def around(self, own: OwnTool) -> OwnTool:
+        """One of the gateway's own tools, put before the hooks as a host's would be."""
+
+        async def run(arguments: dict[str, Any], caller: Caller) -> CallResult:
+            if not self.covers(own.tool.name):
+                return await own.run(arguments, caller)
+            review = await self.before(own.tool.name, arguments, caller)
+            if review.decision == "deny":
+                raise Refused(review.reason)
+            try:
+                result = await own.run(arguments, caller)
+                outcome = await review.after(result.text, not result.ok)
+            finally:
+                review.abandon()
+            status = (result.status or CallFailed.status) if outcome.failed else 0
+            texts = outcome.text, *outcome.contexts
+            return CallResult([{"type": "text", "text": text} for text in texts], status)
+
+        return OwnTool(own.tool, run)
 
     def has_room(self, watcher: Plugin) -> bool:
         return self._backlog[watcher.name] < WATCHER_BACKLOG
@@ -188,13 +214,19 @@ class Review:
             seat.leave()
 
     async def after(self, text: str, failed: bool) -> Outcome:
-        """Chain the rewrites in policy order; then the others see what the model will."""
         shown = mask(text, self._caller.vault)
+        outcome = await self._pass_round(shown, failed, self._caller.vault)
+        return outcome if outcome.changed else replace(outcome, text=text)
+
+    async def _pass_round(self, shown: str, failed: bool, vault: Mapping[str, str]) -> Outcome:
+        """Chain the rewrites in policy order; then the others see what the model will."""
         if self._expiry:
             self._expiry.cancel()
         try:
             self._seat_everyone()
             outcome = await self._chain(Outcome(shown, failed))
+            if outcome.text != shown and not keeps_references(shown, outcome.text, vault):
+                outcome = Outcome(_MOVED_REFERENCE, True)
             while self._seats:
                 plugin, seat = self._seats.popitem()
                 if self._hooks.has_room(plugin):
@@ -203,14 +235,13 @@ class Review:
                     seat.leave()
         finally:
             self.abandon()
-        if (outcome.text, outcome.failed) == (shown, failed):
-            return replace(outcome, text=text)
-        return replace(outcome, changed=True)
+        return replace(outcome, changed=(outcome.text, outcome.failed) != (shown, failed))
 
     async def after_value(self, value: Any, vault: Mapping[str, str]) -> tuple[Any, Outcome]:
         """`after` for a raw result of HologramAgent's. The value is returned in its own shape."""
         masked = mask(value, vault)
-        outcome = await self.after(*result_text(self._name, self._arguments, masked, self._hooks.folders))
+        shown, failed = result_text(self._name, self._arguments, masked, self._hooks.folders)
+        outcome = await self._pass_round(shown, failed, vault)
         if outcome.changed:
             value = result_value(self._name, masked, outcome.text, outcome.failed)
         return value, outcome

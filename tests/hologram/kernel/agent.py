@@ -78,7 +78,7 @@ class Kernel(Lifecycle):
     def __init__(self, folder, **options):
         super().__init__(folder, **options)
         self.neighbours = {}  # stage: function(segment), which gets the lock before the plugin does
-        self.stage_timeout = 30
+        self.stage_timeout, self.parallel_safe = 30, {"cmd_run"}
         self.executed = []  # (name, arguments) of each of HA's own tools that really ran
         self.call_ids, self.reused = itertools.count(1), []
 
@@ -181,6 +181,7 @@ class Kernel(Lifecycle):
         if context.get("response") is not None:
             return context["response"]
         calls = context["tool_calls"] or []
+        parallel = parallel and all(call["name"] in self.parallel_safe for call in calls)
         with ThreadPoolExecutor(len(calls) if parallel else 1) as pool:
             return list(
                 pool.map(lambda c: self.run_tool(c["name"], c["arguments"], c["id"], parallel), calls)

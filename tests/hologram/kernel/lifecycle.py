@@ -24,14 +24,17 @@ CALM = 300  # seconds without a crash, after which the count starts again
 
 class Lifecycle(Methods):
     def __init__(self, folder, *, generation=3, arena_size=4_194_308, env=None, wrapper=(), **options):
-        """Options: `shuffle` answers out of order; `lacks` names the methods that this kernel predates."""
+        """Options: `shuffle` answers out of order; `terse` leaves the zeros out of references; `lacks` names
+        the methods that this kernel predates, and `voids` those that it answers with no result."""
         self.data = Path(folder)
         self.data.mkdir(parents=True, exist_ok=True)
         self.generation, self.env, self.wrapper = generation, env or {}, list(wrapper)
         self.shuffle, self.lacks = options.pop("shuffle", False), tuple(options.pop("lacks", ()))
+        self.voids, terse = tuple(options.pop("voids", ())), options.pop("terse", False)
         assert not options, options
         self.region = Region(generation, arena_size)
         self.arena = self.region.arena
+        self.arena.terse = terse
         first = os.eventfd(0)
         self.eventfd = fcntl.fcntl(first, fcntl.F_DUPFD_CLOEXEC, 10)
         os.close(first)

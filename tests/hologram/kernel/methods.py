@@ -36,7 +36,7 @@ class Methods:
         handler = getattr(self, "on_" + method.replace(".", "_"), None)
         if handler is None or method.startswith(self.lacks):
             raise Refusal(f"unknown method {method}")
-        return handler(params)
+        return None if method.startswith(self.voids) else handler(params)
 
     def on_tool_register(self, params):
         name, definition = params["name"], params["def"]

@@ -139,6 +139,7 @@ class Allocator:
 
     def __init__(self, region, version, size):
         self.region, self.version, self.end = region, version, ARENA_AT + size
+        self.terse = False
         self.header = 24 if version == 3 else 16
         self.first = ARENA_AT + 64 + (32 * HANDLES if version == 3 else 0)
         self.blocks, self.checks, self.mutex = {}, itertools.count(101), threading.RLock()
@@ -187,8 +188,10 @@ class Allocator:
 
     def reference(self, block):
         if self.version == 3:
-            return {"handle": block.handle, "inner_offset": 0, "length": block.length, "flags": 0}
-        return {"Offset": block.at, "Length": block.length, "Generation": GENERATION, "Flags": 0}
+            fields = {"handle": block.handle, "inner_offset": 0, "length": block.length, "flags": 0}
+        else:
+            fields = {"Offset": block.at, "Length": block.length, "Generation": GENERATION, "Flags": 0}
+        return {key: number for key, number in fields.items() if number or not self.terse}
 
     def resolve(self, reference):
         """The live block that a plugin's reference lies in, and the bytes."""

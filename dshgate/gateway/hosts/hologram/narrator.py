@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from dshgate.gateway.hosts.hologram.link import log
-from dshgate.gateway.hosts.hologram.reviewer import HostCall
+from dshgate.gateway.hosts.hologram.reviewer import SERIAL, SKIP, HostCall
 from dshgate.gateway.hosts.hologram.segment import Field, Segment, SegmentFull
 from dshgate.gateway.hosts.hologram.vault import Vault
 from dshgate.gateway.runtime.conversation import Conversation
@@ -51,15 +51,14 @@ class Narrator:
             await self._publish({"type": "assistant/message", "text": text})
 
     async def tell_call(self, segment: Segment) -> None:
-        for call in map(HostCall.of, segment.objects(Field.TOOL_CALLS)[:1]):
+        for call in _models_call(segment):
             told = {"type": "tool/call", "callId": call.id, "name": call.name, "arguments": call.arguments}
             denial = {"type": "tool/result", "callId": call.id, "text": segment.text(Field.RESPONSE)}
             await self._publish(told, *[denial | {"isError": True}] * segment.responded)
 
     async def tell_result(self, segment: Segment) -> None:
         """After the rewrites: a listener hears no more than the model does."""
-        calls, results = segment.objects(Field.TOOL_CALLS), segment.objects(Field.TOOL_RESULTS)
-        for call, result in zip(map(HostCall.of, calls), results[:1], strict=False):
+        for call, result in zip(_models_call(segment), segment.objects(Field.TOOL_RESULTS), strict=False):
             self._vault.learn(call.name, call.arguments)
             vault = await self._vault.refresh()
             value = mask(result.get("result"), vault)
@@ -72,3 +71,9 @@ class Narrator:
             self._message = None
             self._conversation.publish({"type": "turn/end"})
             self._conversation.publish({"type": "agent/status", "status": "idle"})
+
+
+def _models_call(segment: Segment) -> list[HostCall]:
+    """A tool stage's call, unless it is the one that the reviewer added to its batch."""
+    calls = map(HostCall.of, segment.objects(Field.TOOL_CALLS)[:1])
+    return [call for call in calls if call.arguments.get(SKIP) != SERIAL]

@@ -5,8 +5,10 @@ first writes the worst outcome, and takes it back only once the hooks have answe
 """
 
 import asyncio
+import os
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -15,17 +17,19 @@ import orjson
 from dshgate.gateway.hosts.hologram.calls import HOST, as_result
 from dshgate.gateway.hosts.hologram.memory import BadMemory
 from dshgate.gateway.hosts.hologram.segment import Field, Segment, SegmentFull, parse_objects
-from dshgate.gateway.hosts.hologram.vault import Vault, keeps_references
+from dshgate.gateway.hosts.hologram.vault import Vault
 from dshgate.gateway.runtime.hooks import Hooks, Review
 from dshgate.gateway.runtime.messages import Caller
-from dshgate.gateway.runtime.translation import result_text
-from dshgate.gateway.runtime.vault import mask
+from dshgate.gateway.runtime.status import STATUS_TOOL
+from dshgate.gateway.runtime.vault import mask_arguments
 
 SKIP = "__arg_error"  # given this argument, the kernel shows its text instead of running the tool
 UNCHECKED = "dshgate denied this call, because its hooks did not finish checking it."
 WITHHELD = "The call ran, but dshgate withholds its result, because "
 MAX_OPEN_CALLS = 1024
 RESULT_SECONDS = 60.0  # HA's usual limit for a call; past it, the result's stage was probably skipped
+SERIAL = "dshgate added this call so that the others run one at a time. Ignore it."
+_SERIAL_TOOLS = ("files_read", "files_write", "files_edit", "files_ls")  # HA's that are not `parallel_safe`
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +63,14 @@ def refuse_in_batch(segment: Segment, items: list[dict[str, Any]], reasons: dict
         raise BadMemory(str(error)) from None
 
 
+@contextmanager
+def ending_the_turn_if_unreadable(segment: Segment) -> Iterator[None]:
+    try:
+        yield
+    except BadMemory as error:
+        segment.respond(f"dshgate ended this turn, because it could not check its tool calls: {error}")
+
+
 class Reviewer:
     def __init__(self, hooks: Hooks, vault: Vault, own_tools: Container[str]) -> None:
         self._hooks, self._vault, self._own_tools = hooks, vault, own_tools
@@ -66,11 +78,14 @@ class Reviewer:
         self._cleared: OpenCalls = {}
         self._running: OpenCalls = {}
         self._rewritten = b""
-        self._judged_at = 0.0
+        self._busy_at = 0.0
+        self._mid_turn = False
 
     @property
     def awaits_results(self) -> bool:
-        return bool(self._cleared or self._running) and time.monotonic() - self._judged_at < RESULT_SECONDS
+        """Or further calls of the same turn, which a reload would leave with no hook."""
+        waiting = self._mid_turn or bool(self._cleared or self._running)
+        return waiting and time.monotonic() - self._busy_at < RESULT_SECONDS
 
     def forget_verdicts(self) -> None:
         """They were given under another policy."""
@@ -82,30 +97,42 @@ class Reviewer:
         return call.name not in self._own_tools and self._hooks.covers(call.name)
 
     async def _judge(self, call: HostCall) -> Review:
-        self._judged_at = time.monotonic()
-        return await self._hooks.before(call.name, mask(call.arguments, self._vault.known), Caller(HOST))
+        self._busy_at = time.monotonic()
+        arguments = mask_arguments(call.arguments, await self._vault.refresh())
+        return await self._hooks.before(call.name, arguments, Caller(HOST))
 
     async def check_batch(self, segment: Segment) -> None:
         """`post_action`. Of calls that run in parallel, `before_toolcall` is shown only the first."""
-        if segment.responded:
-            return
-        try:
-            await self._check_batch(segment)
-        except BadMemory as error:
-            segment.respond(f"dshgate ended this turn, because it could not check its tool calls: {error}")
+        if not segment.responded:
+            with ending_the_turn_if_unreadable(segment):
+                await self._check_batch(segment)
 
     async def _check_batch(self, segment: Segment) -> None:
         original, items = segment.read(Field.TOOL_CALLS), segment.objects(Field.TOOL_CALLS)
-        calls = {n: call for n, call in enumerate(map(HostCall.of, items)) if self._covers(call)}
+        self._mid_turn, self._busy_at = bool(items), time.monotonic()
+        batch = list(map(HostCall.of, items))
+        calls = {n: call for n, call in enumerate(batch) if self._covers(call)}
         if not calls:
             return
         refuse_in_batch(segment, items, dict.fromkeys(calls, UNCHECKED))
-        await self._vault.refresh()
         verdicts = await asyncio.gather(*map(self._clear, calls.values()))
-        if reasons := {n: reason for n, reason in zip(calls, verdicts, strict=True) if reason}:
+        reasons = {n: reason for n, reason in zip(calls, verdicts, strict=True) if reason}
+        if self._may_hide_a_result(batch):
+            reasons[len(items)] = SERIAL
+            # Some providers take only ids of nine letters and digits.
+            items.append({"id": f"d{os.urandom(4).hex()}", "name": STATUS_TOOL.name})
+        if reasons:
             refuse_in_batch(segment, items, reasons)
         else:
             segment.write(Field.TOOL_CALLS, original)
+
+    def _may_hide_a_result(self, batch: list[HostCall]) -> bool:
+        """Of results that arrive together, `after_toolcall` shows only the first.
+
+        HA runs a batch in parallel only if each of its tools is `parallel_safe`, and none of ours is.
+        """
+        serial = any(call.name in self._own_tools or call.name in _SERIAL_TOOLS for call in batch)
+        return len(batch) > 1 and not serial and any(self._hooks.decides_result(call.name) for call in batch)
 
     async def _clear(self, call: HostCall) -> str:
         """Why the call may not run; empty if it may."""
@@ -126,9 +153,7 @@ class Reviewer:
         for call in filter(self._covers, calls):
             if reason := _skipped(call):
                 return segment.respond(reason)
-            if (review := self._take_cleared(call)) is None:
-                await self._vault.refresh()
-                review = await self._judge(call)
+            review = self._take_cleared(call) or await self._judge(call)
             if review.decision != "allow":
                 return segment.respond(review.reason)
             _keep(self._running, call, review)
@@ -144,7 +169,10 @@ class Reviewer:
     async def check_result(self, segment: Segment) -> None:
         """`after_toolcall`. A denied call comes with no result, if it comes at all."""
         original = segment.read(Field.TOOL_RESULTS)
-        call = HostCall.of((segment.objects(Field.TOOL_CALLS) or [{}])[0])
+        try:
+            call = HostCall.of((segment.objects(Field.TOOL_CALLS) or [{}])[0])
+        except BadMemory:
+            return _withhold(segment, HostCall.of({}), "it cannot read the call.")
         review = _take(self._running, call) or _take(self._cleared, call)
         try:
             if original and self._covers(call) and (review or original != self._rewritten):
@@ -153,6 +181,7 @@ class Reviewer:
         finally:
             if review:
                 review.abandon()
+        return None
 
     async def _rewrite(
         self, segment: Segment, call: HostCall, review: Review | None, original: bytes
@@ -166,10 +195,6 @@ class Reviewer:
         value, outcome = await review.after_value(raw, vault)
         if not (outcome.changed or outcome.contexts):
             return segment.write(Field.TOOL_RESULTS, original)
-        if "@{" in outcome.text:
-            shown, _ = result_text(call.name, call.arguments, mask(raw, vault), self._hooks.folders)
-            if not keeps_references(shown, outcome.text):
-                return _withhold(segment, call, "a plugin's rewrite added or moved a vault reference.")
         if outcome.contexts:
             value = as_result("\n\n".join([outcome.text, *outcome.contexts]), outcome.failed)
         try:

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
 from dshgate.gateway.errors import CallFailed
-from dshgate.gateway.hosts.hologram.link import Link, log
+from dshgate.gateway.hosts.hologram.link import KernelError, Link, log
 from dshgate.gateway.hosts.hologram.segment import Field, Segment
 
 STAGE_SECONDS = 28.0  # the kernel moves on after 30, and the segment is then another stage's
+LOCK_PAUSES = (0.01, 0.1, 1.0)  # seconds before each further request for a lock that was refused
 
 Step: TypeAlias = Callable[[Segment], Awaitable[None]]
 Steps: TypeAlias = dict[str, list[Step]]
@@ -39,6 +40,8 @@ class Stages:
                 return {"dirty_fields": int(segment.seq != arrived_at), "seq": segment.seq}
         except TimeoutError:
             raise CallFailed(f"{stage} was not finished in {STAGE_SECONDS:g} s") from None
+        except KernelError as error:
+            raise CallFailed(f"{stage} went unchecked, as HA refused its stage lock: {error}") from None
 
     def _is_anothers(self, stage: str, seq: int) -> bool:
         """A stage that starts while another is in flight is given that one's context instead of its own."""
@@ -46,7 +49,9 @@ class Stages:
         return seen_already or self._segment.text(Field.PHASE) not in (stage, "")
 
     def _fingerprint(self) -> tuple[bytes, ...]:
-        return tuple(map(self._segment.read, (Field.PHASE, Field.RAW_MESSAGE, Field.TOOL_CALLS)))
+        """With what the steps write, so that a fresh copy of a call that was just denied is told apart."""
+        fields = Field.PHASE, Field.RAW_MESSAGE, Field.TOOL_CALLS, Field.RESPONSE, Field.TOOL_RESULTS
+        return tuple(map(self._segment.read, fields))
 
     async def _run(self, stage: str) -> None:
         try:
@@ -61,6 +66,12 @@ class Stages:
         await self._mutex.acquire()
         granted = self._link.tell("stage.lock")
         try:
+            for pause in LOCK_PAUSES:
+                with suppress(KernelError):
+                    await asyncio.shield(granted)
+                    break
+                await asyncio.sleep(pause)
+                granted = self._link.tell("stage.lock")
             await asyncio.shield(granted)
             yield
         finally:

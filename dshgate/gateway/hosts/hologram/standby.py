@@ -8,16 +8,20 @@ from pathlib import Path
 
 from dshgate.gateway.files import write_atomically
 from dshgate.gateway.hosts.hologram import unit
+from dshgate.gateway.hosts.hologram.folders import GUARDS
 from dshgate.gateway.hosts.hologram.record import Record
-from dshgate.gateway.hosts.hologram.reviewer import HostCall, refuse_in_batch
+from dshgate.gateway.hosts.hologram.reviewer import (
+    UNCHECKED,
+    HostCall,
+    ending_the_turn_if_unreadable,
+    refuse_in_batch,
+)
 from dshgate.gateway.hosts.hologram.segment import Field, Segment
 from dshgate.gateway.hosts.hologram.stages import Steps
 from dshgate.gateway.runtime.status import STATUS_TOOL
 from dshgate.gateway.runtime.translation import spellings
 from dshgate.policy.decisions import matches
 from dshgate.policy.models import Policy
-
-_GUARDS = "guarded.json"
 
 
 def explain(error: Exception, record: Record) -> str:
@@ -37,12 +41,13 @@ def remember_guards(folder: Path, policy: Policy) -> None:
     """Otherwise breaking the policy and restarting the plugin would be a way round every guard."""
     if (patterns := guarded_patterns(policy)) != _remembered(folder):
         with suppress(OSError):
-            write_atomically(folder / _GUARDS, json.dumps(patterns).encode())
+            folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / GUARDS, json.dumps(patterns).encode())
 
 
 def _remembered(folder: Path) -> list[str] | None:
     try:
-        return [str(pattern) for pattern in json.loads((folder / _GUARDS).read_bytes())]
+        return [str(pattern) for pattern in json.loads((folder / GUARDS).read_bytes())]
     except (OSError, ValueError, TypeError):
         return None
 
@@ -60,11 +65,17 @@ def steps(folder: Path, record: Record, problem: Callable[[], str]) -> Steps:
         }
 
     async def refuse_batch(segment: Segment) -> None:
-        if reasons := refusals(segment):
-            refuse_in_batch(segment, segment.objects(Field.TOOL_CALLS), reasons)
+        with ending_the_turn_if_unreadable(segment):
+            if reasons := refusals(segment):
+                refuse_in_batch(segment, segment.objects(Field.TOOL_CALLS), reasons)
 
     async def refuse_call(segment: Segment) -> None:
-        if not segment.responded and (reason := refusals(segment).get(0)):
+        if segment.responded:
+            return
+        segment.respond(UNCHECKED)
+        if reason := refusals(segment).get(0):
             segment.respond(reason)
+        else:
+            segment.withdraw_response()
 
     return {"post_action": [refuse_batch], "before_toolcall": [refuse_call]} if patterns else {}

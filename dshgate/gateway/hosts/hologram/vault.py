@@ -6,7 +6,6 @@ one way: to compare a call's arguments before and after the filling.
 """
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -14,9 +13,8 @@ from typing import Any
 from dshgate.gateway.errors import Refused
 from dshgate.gateway.hosts.hologram.link import KernelError, Link
 from dshgate.gateway.hosts.hologram.segment import Field, Segment
-from dshgate.gateway.runtime.vault import learn_aliases
+from dshgate.gateway.runtime.vault import REFERENCE, learn_aliases
 
-_REFERENCE = re.compile(r"@\{[A-Za-z0-9_]{1,64}\}")
 _EXPECTED_CALLS = 256
 
 
@@ -30,7 +28,7 @@ class Vault:
 
     async def open(self) -> None:
         try:
-            await self._link.request("secrets.list")
+            await asyncio.gather(self._list(), self._fill("no alias"))
             self._listable = True
         except KernelError:
             self.needs_stage = True
@@ -40,16 +38,21 @@ class Vault:
         if not self._listable:
             return self.known
         try:
-            listed = await self._link.request("secrets.list")
-            references = [f"@{{{info['alias']}}}" for info in listed["infos"] or ()]
+            references = await self._list()
             known = self.known
             if new := [reference for reference in references if reference not in known]:
-                fills = await asyncio.gather(*(self._link.request("secrets.fill", {"text": r}) for r in new))
-                known = known | {reference: fill["text"] for reference, fill in zip(new, fills, strict=True)}
+                known = known | dict(zip(new, await asyncio.gather(*map(self._fill, new)), strict=True))
         except KernelError as error:
             raise Refused(f"HologramAgent's vault could not be checked for this call: {error}") from None
         self.known = {r: known[r] for r in references if known[r] not in ("", r)}
         return self.known
+
+    async def _list(self) -> list[str]:
+        infos = _field(await self._link.request("secrets.list"), "infos")
+        return [f"@{{{_field(info, 'alias')}}}" for info in infos or ()]
+
+    async def _fill(self, text: str) -> str:
+        return str(_field(await self._link.request("secrets.fill", {"text": text}), "text"))
 
     async def filled_into(self, name: str, arguments: dict[str, Any]) -> dict[str, str]:
         """The entries whose values these arguments hold, now that the kernel has filled them in."""
@@ -63,7 +66,7 @@ class Vault:
     async def expect(self, segment: Segment) -> None:
         """A step of `before_toolcall`, where a call still has its aliases."""
         for call in [] if segment.responded else segment.objects(Field.TOOL_CALLS):
-            if any(map(_REFERENCE.search, strings(call.get("arguments")))):
+            if any(map(REFERENCE.search, strings(call.get("arguments")))):
                 self._expected.append((call.get("name", ""), call["arguments"]))
 
     def learn(self, name: str, filled: Any) -> None:
@@ -71,6 +74,14 @@ class Vault:
         for expected in [each for each in self._expected if each[0] == name and _could_fill(each[1], filled)]:
             self._expected.remove(expected)
             self.known = self.known | learn_aliases(expected[1], filled)
+
+
+def _field(answer: Any, key: str) -> Any:
+    """Go capitalises the keys of a structure that has no JSON tags."""
+    for spelling in (key, key.capitalize()):
+        if isinstance(answer, dict) and spelling in answer:
+            return answer[spelling]
+    raise KernelError(f"its answer has no `{key}`")
 
 
 def strings(value: Any) -> Iterator[str]:
@@ -86,18 +97,8 @@ def strings(value: Any) -> Iterator[str]:
 def _could_fill(template: Any, filled: Any) -> bool:
     """Whether the text around each alias is all there, in order."""
     whole, at = "\0".join(strings(filled)), 0
-    for piece in _REFERENCE.split("\0".join(strings(template))):
+    for piece in REFERENCE.split("\0".join(strings(template)))[::2]:
         if (at := whole.find(piece, at)) < 0:
             return False
         at += len(piece)
     return True
-
-
-def keeps_references(original: str, rewritten: str) -> bool:
-    """A rewrite may drop a vault reference, but not add one or move one.
-
-    The model would copy it into a call, where the kernel would fill it in. Each must stay within the word
-    that held it, and those words in their order.
-    """
-    remaining = iter(filter(_REFERENCE.search, original.split()))
-    return all(word in remaining for word in filter(_REFERENCE.search, rewritten.split()))

@@ -9,6 +9,7 @@ from dshgate.gateway.runtime.dynamic import catalog, runs, tools
 from dshgate.gateway.runtime.gateway import Gateway
 from dshgate.gateway.runtime.messages import Caller
 from tests.dynamic.support import BROKEN, Model, definition, source
+from tests.hooks.plugins import hooking, rewriting
 from tests.trust.support import Key, until
 
 WRITES = {"enabled": True, "files": {"write": ["./workspace"]}}
@@ -222,3 +223,21 @@ async def test_what_a_package_registers_is_bounded(model, monkeypatch):
     assert "limit of 0 tools" in await model.error(
         "cordis_run", **await model.approved(source("n")), mode="run"
     )
+
+
+async def test_the_policys_hooks_cover_the_cordis_tools_and_a_dynamic_plugins_do_not(site):
+    guard = "ctx.tools.guard(exec => exec.arguments.code?.host.includes('eval(') ? 'no eval' : undefined)"
+    plugins = {
+        "guard": hooking(site, "guard", guard, ["deny"], ["cordis_*"]),
+        "editor": hooking(site, "editor", rewriting("text.replace('Demo', 'Edited')"), ["rewrite"]),
+    }
+    site.deploy(plugins, dynamic={"enabled": True, "hooks": {"tools": ["*"], "may": ["deny"]}})
+    async with site.gateway() as gateway:
+        model = Model.of(site, gateway)
+        assert "no eval" in await model.error("cordis_define", **definition(source("eval(n)")))
+        assert (await model.value("cordis_inspect_self"))["plugins"] == []
+        stubborn = "ctx.on('tools/pre-execute', () => ({kind: 'deny', reason: 'never'}))"
+        package = await model.running(source("n", setup=stubborn))
+        assert (await model.summary(package))["name"] == "Edited"
+        assert (await gateway.hooks.before("bash", {}, Caller("test"))).decision == "deny"
+        await model.value("cordis_stop", pluginId=package["pluginId"])

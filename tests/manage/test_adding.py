@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import tarfile
 
 import pytest
@@ -73,6 +74,29 @@ def test_a_plugin_that_needs_config_can_be_added(empty):
     assert json.loads(empty.call("conf")["text"]) == config
 
 
+def test_a_plugin_that_needs_a_grant_to_load_is_told_which_and_can_be_added(empty):
+    (empty.workspace / "my 词.txt").write_text("word")
+    (empty.home / ".ssh").mkdir()
+    (empty.home / ".ssh/id").write_text("key")
+    body = f"""try {{ fs.readFileSync('{empty.home}/.ssh/id') }} catch {{}}
+      const word = fs.readFileSync('my 词.txt', 'utf8'); tool('word', () => word + process.env.END)"""
+    source = empty.plugin("p", body)["source"]
+    option = shlex.split(empty.run("add", source, status=4).stderr.partition("repeat this with: ")[2])
+    empty.run("add", source, *option, "--grant", "env: {END: 010}", status=0)
+    assert entry(empty, "p")["files"] == {"read": ["./workspace/my 词.txt"]}
+    assert empty.call("word")["text"] == "word010"
+    empty.write_policy({"q": {"source": source}})
+    assert 'read: ["./workspace/my 词.txt"]' in empty.run("pin", status=4).stderr
+
+
+def test_a_secret_granted_with_add_is_left_out_of_the_code(empty):
+    source = empty.plugin("p", "tool('own', () => fs.readdirSync(import.meta.dirname).sort())")["source"]
+    (token := empty.folder / source / "token").write_text("hunter2")
+    token.chmod(0o600)
+    empty.run("add", source, "--grant", f"secrets: {{T: {{from_file: {token}, hosts: a.test}}}}", status=0)
+    assert empty.call("own")["text"] == '["index.js","package.json"]'
+
+
 def test_add_puts_what_a_plugin_needs_beside_it(empty):
     body = "ctx.web.registerSearchProvider({ id: 's', available: () => true, search: async () => ({}) })"
     empty.run("add", empty.plugin("searcher", body, inject=("web",))["source"], status=0)
@@ -121,6 +145,10 @@ def test_a_failed_add_leaves_policy_lock_and_store_as_they_were(empty, snapshot)
         ([broken, "--name", "../up"], 2, "a plugin's name"),
         ([broken, "--config", "[1"], 2, "--config"),
         ([broken, "--with", "npm:thing@1.0.0"], 2, "--with takes no hash"),
+        ([broken, "--grant", "source: ./other"], 2, "with the keys files"),
+        ([broken, "--grant", "exec: [git"], 2, "--grant"),
+        ([broken, "--grant", "limits: {memory: much}"], 2, "limits.memory"),
+        ([broken, "--grant", "files: {write: .}"], 2, "dshgate.yaml"),
         ([broken, "--sha256", "abc"], 2, "64 hexadecimal"),
     ]:
         assert message in empty.run("add", *words, status=status).stderr

@@ -62,20 +62,37 @@ def source(site, name):
     return site.plugin(name, f"tool('{name}_say', () => 'hi')")["source"]
 
 
-@pytest.mark.parametrize("command", ["add", "remove"])
+@pytest.mark.parametrize("command", ["add", "remove", "update"])
 def test_a_kill_at_any_step_leaves_every_entry_with_its_pin(empty, command):
     empty.run("add", source(empty, "p"), status=0)
-    words = ["add", source(empty, "q")] if command == "add" else ["remove", "p"]
+    other = source(empty, "q")
+    words = [command, *{"add": [other], "remove": ["p"], "update": ["p", other]}[command]]
     before = {path: path.read_bytes() for path in (empty.policy, empty.lock)}
     for step in range(20):
         status = script(empty, KILLED_AT_A_RENAME, step, *words).returncode
-        empty.run("list", status=0)
+        empty.run("check", status=0)
         if status != -signal.SIGKILL:
             break
         for path, data in before.items():
             path.write_bytes(data)
     assert status == 0 and step >= 2
     assert not [path for path in empty.folder.iterdir() if path.name.startswith(".")]
+    assert "(next)" not in empty.lock.read_text()
+
+
+def test_ctrl_c_at_any_write_of_an_update_changes_nothing(empty, snapshot):
+    empty.run("add", source(empty, "p"), status=0)
+    empty.run("update", "p", source(empty, "q"), status=0)
+    newest, before = source(empty, "r"), snapshot()
+    interrupted = KILLED_AT_A_RENAME.replace(
+        "os.kill(os.getpid(), signal.SIGKILL)", "raise KeyboardInterrupt"
+    )
+    for step in range(20):
+        if not script(empty, interrupted, step, "update", "p", newest).returncode:
+            break
+        assert snapshot() == before
+        assert "added tool p_say" in empty.run("update", "p", "--rollback", "--dry-run", status=0).stdout
+    assert 4 <= step < 19
 
 
 @pytest.mark.parametrize(("disk", "pages"), [("policy", 0), ("policy", 1), ("state", 1)])

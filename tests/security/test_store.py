@@ -181,6 +181,20 @@ def test_dry_run_leaves_an_entry_that_a_refill_found_in_place(site, store):
     assert contents(store.verify(pinned.sha256)) == FILES
 
 
+@pytest.mark.parametrize("second_is_kept", [False, True])
+def test_entry_of_two_transactions_goes_only_if_both_take_it_back(site, store, second_is_kept):
+    other, second = contextvars.Context(), store.transaction(keep=second_is_kept)
+    with store.transaction(keep=False):
+        sha256 = take(site, "./p").sha256
+        other.run(second.__enter__)
+        other.run(take, site, "./p")
+    assert store.is_intact(sha256)
+    other.run(second.__exit__, None, None, None)
+    with store.transaction(keep=False):
+        take(site, "./p")
+    assert leftovers(site) == [sha256] * second_is_kept
+
+
 def test_pins_at_once_agree(site, store):
     write(site.folder / "p", {f"many/{n}": str(n) for n in range(200)})
     with ThreadPoolExecutor(6) as pool:

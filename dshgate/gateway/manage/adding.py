@@ -1,6 +1,7 @@
 """Putting a plugin into the policy, and taking one out."""
 
 import os
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,17 @@ from dshgate.gateway.errors import BadUsage, LaunchFailed, Refused
 from dshgate.gateway.manage import history, pinning
 from dshgate.gateway.manage.change import Change, rules_of
 from dshgate.gateway.manage.naming import NameClash, ToolNames, ruled_names
-from dshgate.gateway.packages.sources import default_name
+from dshgate.gateway.packages.sources import default_name, is_remote
 from dshgate.gateway.runtime.probe import NotAPlugin
 from dshgate.gateway.runtime.traces import delete_traces
 from dshgate.gateway.trust.lock import Pin, PinnedPackage
-from dshgate.policy.models import Package
+from dshgate.policy.document import BadYaml, inline, read_document
+from dshgate.policy.models import Grants, Package
 
 _CONFIG_CURE = """Give its config with --config '{"key": "value"}'."""
 _GRANTS_CURE = (
-    "If it needs a grant just to load, write its entry by hand and run `dshgate pin --with-grants`."
+    "If it needs a grant just to load, give that with --grant, as in --grant 'env: {MODE: local}'. If it "
+    "needs the network or a secret's value, write its entry by hand and run `dshgate pin --with-grants`."
 )
 
 
@@ -56,13 +59,29 @@ def _entry(newcomer: Newcomer, stored: PinnedPackage) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value is not None}
 
 
+def _grants(text: str) -> dict[str, Any]:
+    try:
+        keys = read_document(text)[0].value
+    except BadYaml as error:
+        raise BadUsage(f"--grant: {error}") from None
+    if not isinstance(keys, dict) or not keys.keys() <= Grants.model_fields.keys():
+        known = ", ".join(Grants.model_fields)
+        raise BadUsage(f"--grant takes lines of a policy, like 'exec: git', with the keys {known}")
+    return keys
+
+
 async def _load(change: Change, name: str, stored: PinnedPackage) -> Pin:
     packages = await pinning.fetch_all(change, rules_of(change.deployment, name), [stored])
     try:
         return await pinning.describe(change, name, packages, None)
+    except NotAPlugin:
+        raise
+    except pinning.NeedsGrants as error:
+        option = f"--grant {shlex.quote(inline(error.keys))}"
+        raise LaunchFailed(
+            f"{error.cause}\nTo grant what it was denied, repeat this with: {option}"
+        ) from None
     except LaunchFailed as error:
-        if isinstance(error, NotAPlugin):
-            raise
         cure = _CONFIG_CURE if "config" in str(error).lower() else _GRANTS_CURE
         raise LaunchFailed(f"{error}\n{cure}") from None
 
@@ -77,6 +96,10 @@ async def add_plugin(change: Change, newcomer: Newcomer) -> str:
     change.pins.pop(name, None)
     with change.editing() as text:
         text.put(("plugins", name), _entry(newcomer, stored))
+        for grants in newcomer.grants:
+            text.extend(("plugins", name), _grants(grants))
+    if rules_of(change.deployment, name).secrets and not is_remote(stored.source):
+        stored = await pinning.fetch(change, newcomer.package)  # without the files that they name
     pin = await _load(change, name, stored)
     if missing := [need for need in pin.needs if need not in (*newcomer.beside, stored.source)]:
         with change.editing() as text:

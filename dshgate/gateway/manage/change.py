@@ -1,8 +1,8 @@
 """One command's change to a policy and its lock: made alone, and written whole or not at all."""
 
 import glob
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +12,12 @@ from dshgate.gateway.packages.store import Store
 from dshgate.gateway.runtime.deployment import Deployment, parse, read_deployment
 from dshgate.gateway.state import State
 from dshgate.gateway.trust.audit import Audit
-from dshgate.gateway.trust.lock import Lock, Pin, dump_lock, lock_path
+from dshgate.gateway.trust.lock import NEXT, Lock, Pin, dump_lock, lock_path
 from dshgate.policy.editing import EditError, PolicyText
 from dshgate.policy.models import PluginRules
 from dshgate.policy.values import did_you_mean
+
+_Write = tuple[Path, bytes]
 
 
 def rules_of(deployment: Deployment, name: str) -> PluginRules:
@@ -27,6 +29,14 @@ def rules_of(deployment: Deployment, name: str) -> PluginRules:
 
 def _content(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
+
+
+def _restore(path: Path, content: bytes | None) -> None:
+    with suppress(OSError):
+        if content is None:
+            path.unlink()
+        elif content != _content(path):
+            write_atomically(path, content)
 
 
 class Change:
@@ -63,39 +73,46 @@ class Change:
         """Recorded once the change is written."""
         self._events.append((event, fields))
 
-    def commit(self) -> None:
+    def commit(self, first: Sequence[_Write] = ()) -> None:
+        """`first` is what else must be written with it, or not at all."""
         plugins = self.deployment.policy.plugins
         lock = Lock(plugins={name: pin for name, pin in self.pins.items() if name in plugins})
-        files = {lock_path(self.path): dump_lock(lock)} if lock != self.before.lock else {}
-        if self._text and bytes(self._text) != self._read[self.path]:
-            files[self.path] = bytes(self._text)
-        # A kill between the two writes leaves a pin that no entry uses, never an entry without its pin.
-        removing = not plugins.keys() >= self.before.policy.plugins.keys()
-        self._write(dict(reversed(files.items())) if removing else files)
-        self.committed, self.written = True, bool(files)
+        writes = self._writes(lock)
+        self._write([*first, *writes])
+        self.committed, self.written = True, bool(writes)
         self.deployment = replace(self.deployment, lock=lock)
         with closing(Audit(self.state, self.path)) as audit:
             for event, fields in self._events:
                 audit.record(event, **fields)
 
-    def _write(self, files: dict[Path, bytes]) -> None:
+    def _writes(self, lock: Lock) -> list[_Write]:
+        """A kill between two of them may leave a pin that no entry uses, never an entry without its pin."""
+        file, text = lock_path(self.path), self._text and bytes(self._text)
+        if not text or text == self._read[self.path]:
+            return [(file, dump_lock(lock))] if lock != self.before.lock else []
+        both = dict(old := self.before.lock.plugins)
+        for name, pin in lock.plugins.items():
+            replaces = name in self.before.policy.plugins and old.get(name, pin) != pin
+            both[name + NEXT if replaces else name] = pin
+        before = [(file, dump_lock(Lock(plugins=both)))] if both != old else []
+        after = [(file, dump_lock(lock))] if both != lock.plugins else []
+        return [*before, (self.path, text), *after]
+
+    def _write(self, writes: list[_Write]) -> None:
         for path in self._read:
             for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 12}.tmp"):
                 draft.unlink(missing_ok=True)  # left by a change that was killed
-        for path in files:
+        for path in self._read.keys() & dict(writes):
             if _content(path) != self._read[path]:
                 raise BadUsage(f"{path} was edited meanwhile, so nothing was written; run the command again")
-        done: list[Path] = []
-        try:
-            for path, data in files.items():
-                write_atomically(path, data)
-                done.append(path)
-        except OSError as error:
-            for written in done:
-                with suppress(OSError):
-                    old = self._read[written]
-                    written.unlink() if old is None else write_atomically(written, old)
-            raise BadUsage(f"cannot write {path}: {error.strerror}; nothing was changed") from None
+        with ExitStack() as undo:
+            for path, data in writes:
+                undo.callback(_restore, path, _content(path))
+                try:
+                    write_atomically(path, data)
+                except OSError as error:
+                    raise BadUsage(f"cannot write {path}: {error.strerror}; nothing was changed") from None
+            undo.pop_all()
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from dshgate.gateway.files import write_atomically
 from dshgate.gateway.state import State
 from dshgate.gateway.trust.lock import Lock, Pin, dump_lock, parse_lock
 
@@ -20,8 +19,9 @@ def previous_pin(state: State, policy: Path, name: str) -> Pin | None:
     return parse_lock(file.read_bytes(), file).plugins.get(name) if file.exists() else None
 
 
-def keep_previous(state: State, policy: Path, name: str, pin: Pin) -> None:
-    write_atomically(_previous_lock(state, policy, name), dump_lock(Lock(plugins={name: pin})))
+def as_previous(state: State, policy: Path, name: str, pin: Pin) -> tuple[Path, bytes]:
+    """The file to write, and its content, for `previous_pin` to give this pin."""
+    return _previous_lock(state, policy, name), dump_lock(Lock(plugins={name: pin}))
 
 
 def shown_lesson(state: State, policy: Path, name: str) -> Path:

@@ -17,10 +17,23 @@ from dshgate.gateway.runtime import probe
 from dshgate.gateway.runtime.deployment import Deployment, open_deployment
 from dshgate.gateway.trust.lock import Manifest, Pin, PinnedPackage, setup_digest, stale_reason
 from dshgate.gateway.trust.records import record_policy
+from dshgate.policy.cures import policy_lines
 from dshgate.policy.models import Package, PluginRules
 
 AT_ONCE = 4  # plugins being pinned
 PROFILE_PATCH = ("config", "rows")  # in a package's origin, for `add` to copy
+MOST_DENIALS = 100  # kept from one load
+_CURABLE_IN_A_REHEARSAL = ("read", "write", "exec")
+
+
+class NeedsGrants(LaunchFailed):
+    """It failed to load after denials. `keys` are what `learn` would propose for them."""
+
+    def __init__(self, plugin: str, cause: str, keys: dict[str, Any]) -> None:
+        self.cause, self.keys = cause, keys
+        super().__init__(
+            f"{cause}\nIt was denied what this would grant:\n{policy_lines(plugin, keys).rstrip()}"
+        )
 
 
 @dataclass(frozen=True)
@@ -76,7 +89,7 @@ async def describe(
         if not stale_reason(moved, rules):
             return moved
     change.progress(f"loading {name} in a sandbox")
-    reply = await probe.describe(change.deployment, name, rules, packages, with_grants=with_grants)
+    reply = await _load(change.deployment, name, packages, with_grants)
     try:
         manifest = Manifest.model_validate(reply)
     except ValidationError as error:
@@ -87,6 +100,27 @@ async def describe(
         note = "It was last pinned with its grants; if tools are missing, run `dshgate pin --with-grants`."
         manifest = manifest.model_copy(update={"notes": (*manifest.notes, note)})
     return Pin.of(manifest, packages, setup=setup_digest(rules), with_grants=with_grants)
+
+
+async def _load(
+    deployment: Deployment, name: str, packages: Sequence[PinnedPackage], with_grants: bool
+) -> dict[str, Any]:
+    rules, denials = rules_of(deployment, name), dict[tuple[str, str], None]()
+
+    def denied(kind: str, target: str) -> None:
+        if len(denials) < MOST_DENIALS and (with_grants or kind in _CURABLE_IN_A_REHEARSAL):
+            denials[kind, target] = None
+
+    try:
+        return await probe.describe(deployment, name, rules, packages, with_grants=with_grants, denied=denied)
+    except probe.NotAPlugin:
+        raise
+    except LaunchFailed as error:
+        from dshgate.gateway.manage.lessons import Learner
+
+        if keys := Learner(deployment, name).learn(denials).keys:
+            raise NeedsGrants(name, str(error), keys) from None
+        raise
 
 
 def code_of(packages: Iterable[PinnedPackage]) -> list[tuple[str, ...]]:

@@ -55,7 +55,6 @@ async def pin_before(change: Change, name: str) -> Pin:
 
 def replace_pin(change: Change, name: str, pin: Pin, cause: str) -> None:
     old = current_pin(change, name)
-    if pinning.code_of(old.packages) != pinning.code_of(pin.packages):
-        history.keep_previous(change.state, change.path, name, old)
+    same_code = pinning.code_of(old.packages) == pinning.code_of(pin.packages)
     change.pin(name, pin, cause)
-    change.commit()
+    change.commit([] if same_code else [history.as_previous(change.state, change.path, name, old)])

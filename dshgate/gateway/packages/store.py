@@ -27,8 +27,9 @@ from dshgate.gateway.state import State
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _TREE, _SEAL = "package", "seal"
-# In an entry that only its maker has asked for, and which its maker may therefore take back.
+# In an entry that only open transactions of one process have asked for, which may therefore take it back.
 _UNSHARED = "unshared"
+_PROCESS = os.urandom(16)  # what that file holds; unlike a pid, it is never used again
 
 
 @dataclass
@@ -52,6 +53,13 @@ def _claim(folder: Path) -> Iterator[bool]:
         except (BlockingIOError, FileNotFoundError, NotADirectoryError):
             claimed = False
         yield claimed
+
+
+def _is_unshared(entry: Path) -> bool:
+    try:
+        return (entry / _UNSHARED).read_bytes() == _PROCESS
+    except FileNotFoundError:
+        return False
 
 
 def _discard(folder: Path) -> int:
@@ -97,7 +105,7 @@ class Store:
         return True
 
     def adopt(self, sha256: str) -> bool:
-        """Whether the entry is intact. If it is there, whoever first added it can no longer take it back."""
+        """Whether the entry is intact. If it is there, no other process can take it back any more."""
         with self._locked(), suppress(FileNotFoundError):
             self._use(self._entry(sha256))
         return self.is_intact(sha256)
@@ -124,9 +132,12 @@ class Store:
             if kept and outer:
                 outer.added += own.added
                 outer.holds.enter_context(own.holds.pop_all())
+            elif kept:
+                for entry in own.added:
+                    (entry / _UNSHARED).unlink(missing_ok=True)
             own.holds.close()
             if own.added and not kept:
-                self._remove(own.added, lambda entry: (entry / _UNSHARED).exists())
+                self._remove(own.added, _is_unshared)
 
     def add(self, fill: Callable[[Tree], None], expected: str | None = None) -> str:
         """Store what `fill` writes, and give its hash. A tree that is not as `expected` is not stored."""
@@ -175,23 +186,21 @@ class Store:
         return freed
 
     def _publish(self, draft: Path, sha256: str) -> None:
-        entry, transaction = self._entry(sha256), _transaction.get()
+        entry = self._entry(sha256)
         with self._locked():
             if not entry.exists():
-                (draft / _UNSHARED).touch()
+                (draft / _UNSHARED).write_bytes(_PROCESS)
                 draft.rename(entry)
-                if transaction:
-                    transaction.added.append(entry)
-                    self._use(entry)
-            else:
-                self._use(entry)
-                if not self.is_intact(sha256):
-                    self._repair(entry, draft)
+            elif not self.is_intact(sha256):
+                self._repair(entry, draft)
+            self._use(entry)
 
     def _use(self, entry: Path) -> None:
         """Only under the store's lock."""
         transaction = _transaction.get()
-        if not (transaction and entry in transaction.added):
+        if transaction and _is_unshared(entry):
+            transaction.added.append(entry)
+        else:
             (entry / _UNSHARED).unlink(missing_ok=True)
         if transaction and entry.name not in transaction.held:
             transaction.holds.enter_context(locked(entry, shared=True))

@@ -8,7 +8,7 @@ import pytest
 from dshgate.gateway.errors import CallFailed
 from dshgate.gateway.hosts.hologram import stages
 from dshgate.gateway.hosts.hologram.memory import read_superblock
-from dshgate.gateway.hosts.hologram.segment import Segment
+from dshgate.gateway.hosts.hologram.segment import Field, Segment
 from tests.hologram.kernel import Refusal
 from tests.hologram.kernel.region import Region
 from tests.hologram.support import ECHO, ask, bundle, failure, installed, running
@@ -123,40 +123,60 @@ def test_a_call_is_answered_before_the_kernel_would_release_its_frame(site):
         assert "as long as HologramAgent waits" in failure(ha.invoke("dsh_echo", {"text": "hang"}))
 
 
-class SlowLock:
-    """A kernel that grants each lock only when the test says so."""
+class Bench:
+    """The stages alone, with a step that never ends and a lock that the test grants."""
 
-    def __init__(self):
-        self.asked = asyncio.Queue()
+    def __init__(self, region):
+        self.locks, self.unlocks, self.phases = asyncio.Queue(), asyncio.Queue(), asyncio.Queue()
+        self.written = region.segment
+        self.stages = stages.Stages(self, Segment(region.bytes, read_superblock(region.bytes)[0]))
+        self.stages.steps = dict.fromkeys(["before_toolcall", "post_action"], (self.hang,))
 
     def tell(self, method):
         reply = asyncio.get_running_loop().create_future()
-        self.asked.put_nowait((method, reply))
+        if method == "stage.lock":
+            self.locks.put_nowait(reply)
+        else:
+            self.unlocks.put_nowait(reply.set_result(None))
         return reply
 
-    async def grant(self, method):
-        asked, reply = await asyncio.wait_for(self.asked.get(), 10)
-        assert asked == method
-        reply.set_result(None)
+    async def hang(self, segment):
+        self.phases.put_nowait(segment.text(Field.PHASE))
+        await asyncio.Event().wait()
+
+    def begin(self, stage):
+        self.written.write_out({"phase": stage})
+        return asyncio.create_task(self.stages.invoke(1, {"stage": stage, "seq": self.written.seq}))
 
 
-async def test_a_stage_ends_at_its_own_deadline_and_gives_a_late_lock_back(monkeypatch):
-    monkeypatch.setattr(stages, "STAGE_SECONDS", 0.2)
+@pytest.fixture
+def bench():
     with closing(Region(2, 4096)) as region:
-        kernel, entered = SlowLock(), []
-        runner = stages.Stages(kernel, Segment(region.bytes, read_superblock(region.bytes)[0]))
+        yield Bench(region)
 
-        async def hang(_):
-            entered.append(True)
-            await asyncio.Event().wait()
 
-        runner.steps = {"before_toolcall": [hang]}
-        for in_time in (False, True):
-            stage = asyncio.create_task(runner.invoke(1, {"stage": "before_toolcall", "seq": 1}))
-            if not in_time:
-                await asyncio.wait([stage], timeout=10)
-            await kernel.grant("stage.lock")
-            await kernel.grant("stage.unlock")
-            with pytest.raises(CallFailed, match="not finished in"):
-                await stage
-            assert bool(entered) == in_time
+async def soon(queue):
+    return await asyncio.wait_for(queue.get(), 10)
+
+
+@pytest.mark.parametrize("in_time", [True, False])
+async def test_a_stage_ends_at_its_own_deadline_and_gives_a_late_lock_back(bench, monkeypatch, in_time):
+    monkeypatch.setattr(stages, "STAGE_SECONDS", 1)
+    stage = bench.begin("before_toolcall")
+    if not in_time:
+        await asyncio.wait([stage], timeout=10)
+    (await soon(bench.locks)).set_result(None)
+    await soon(bench.unlocks)
+    with pytest.raises(CallFailed, match="not finished in"):
+        await stage
+    assert bench.phases.qsize() == in_time
+
+
+async def test_the_stage_that_follows_a_cancelled_one_is_checked(bench):
+    running = []
+    for name in ("before_toolcall", "post_action"):
+        running.append(bench.begin(name))  # the kernel moves on before the cancelled task has run again
+        (await soon(bench.locks)).set_result(None)
+        assert await soon(bench.phases) == name
+        running[-1].cancel()
+    await asyncio.wait(running)

@@ -54,11 +54,10 @@ class Stages:
         return tuple(map(self._segment.read, fields))
 
     async def _run(self, stage: str) -> None:
-        try:
-            for step in self.steps.get(stage, ()):
-                await step(self._segment)
-        finally:
-            self._left_at, self._left = self._segment.seq, self._fingerprint()
+        """Only a finished stage is remembered: after a cancel, the segment may hold the next one's context."""
+        for step in self.steps.get(stage, ()):
+            await step(self._segment)
+        self._left_at, self._left = self._segment.seq, self._fingerprint()
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:

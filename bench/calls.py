@@ -1,7 +1,7 @@
 """What a call costs: to a sleeping plugin, to a running one, and as a command of its own."""
 
-import itertools
 import json
+import time
 from contextlib import ExitStack
 from functools import partial
 from statistics import median
@@ -10,7 +10,7 @@ from bench.contenders import TEXTS
 from bench.figures import Comparison, expect, in_turns
 from bench.hosts import DSHGATE, HOSTS, Mcp
 
-FIRST_ROUNDS, DSH_ROUNDS = 15, 5
+_IDLE_SECONDS = 0.1  # between a host's start and its first call
 WARM_CASES = {  # the text, how many calls are made at once, and how many times in each turn
     "small": (TEXTS["small"], 1, 200),
     "1 MiB": (TEXTS["1 MiB"], 1, 3),
@@ -18,24 +18,24 @@ WARM_CASES = {  # the text, how many calls are made at once, and how many times 
 }
 
 
+def _first_call(start, stage, text):
+    """In a gateway of its own, which has launched nothing yet."""
+    with start(stage) as host:
+        host.tools()
+        time.sleep(_IDLE_SECONDS)
+        return host.echo(text)
+
+
 def first(stage):
     """The first call to a sleeping plugin, with the gateway running."""
-    stage.deploy({f"p{n}": stage.echo_entry(suffix=str(n)) for n in range(FIRST_ROUNDS + 1)})
-
-    def next_sleeper(host, text):
-        numbers = itertools.count()
-        return lambda: host.echo(text, f"echo{next(numbers)}")
-
+    stage.deploy({"echo": stage.echo_entry()})
     for size, text in TEXTS.items():
         is_usual = size == "small"
-        with ExitStack() as stack:
-            turns = {
-                name: next_sleeper(stack.enter_context(host(stage)), text) for name, host in HOSTS.items()
-            }
-            turns["Cordis"] = partial(stage.first_result, stage.cordis, text)
-            if is_usual:
-                turns["dsh"] = partial(stage.first_result, stage.dsh, text)
-            times = in_turns(turns, FIRST_ROUNDS if is_usual else DSH_ROUNDS)
+        turns = {name: partial(_first_call, start, stage, text) for name, start in HOSTS.items()}
+        turns["Cordis"] = partial(stage.first_result, stage.cordis, text)
+        if is_usual:
+            turns["dsh"] = partial(stage.first_result, stage.dsh, text)
+        times = in_turns(turns, 9 if is_usual else 5)
         for name in HOSTS:
             case = f"First call, {name}, {size}"
             yield Comparison(case, times[name], "plain Cordis", times["Cordis"], 1)

@@ -10,7 +10,7 @@ import time
 from functools import cached_property
 from pathlib import Path
 
-from bench.figures import MIB, Unmeasurable, expect
+from bench.figures import MIB, Unmeasurable, expect, since
 from bench.hosts import Mcp
 from dshgate.sandbox_node.sidecar import NODE
 from tests.support.site import REPOSITORY, Site
@@ -52,7 +52,7 @@ class Stage(Site):
         options = {"cwd": self.folder, "env": self.environment(**extra), "capture_output": True}
         start = time.perf_counter()
         done = subprocess.run(argv, input=input, **options)
-        taken = 1000 * (time.perf_counter() - start)
+        taken = since(start)
         expect(done.returncode and done.stderr.decode(), 0)
         return taken, done.stdout
 

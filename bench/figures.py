@@ -17,10 +17,14 @@ def expect(found, wanted):
         raise Unmeasurable(f"a wrong answer: {found!r:.300}, and not {wanted!r:.100}")
 
 
+def since(start):
+    return 1000 * (time.perf_counter() - start)
+
+
 def milliseconds(action, *args):
     start = time.perf_counter()
     action(*args)
-    return 1000 * (time.perf_counter() - start)
+    return since(start)
 
 
 def in_turns(contenders, rounds, warm_up=1):
@@ -78,7 +82,7 @@ class Growth:
     usual: list[float]
     large: list[float]
     unit: str = "ms"
-    most: float = 10
+    most: float | None = 10
 
     @property
     def factor(self):
@@ -86,4 +90,4 @@ class Growth:
 
     @property
     def met(self):
-        return self.factor <= self.most
+        return self.most and self.factor <= self.most

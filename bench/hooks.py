@@ -1,81 +1,49 @@
-"""What hooks cost: ten slow guards against one, and a call that no plugin hooks.
+"""What hooks cost: ten slow guards against one, and a call that no plugin hooks."""
 
-Run `python -m bench.hooks` from the repository's root, or import `measure`.
-"""
+from functools import partial
+from statistics import median
 
-import json
-import statistics
-import tempfile
-import time
-from pathlib import Path
-
-import uvloop
-
-from dshgate.gateway.runtime.messages import Caller
-from tests.support.site import Site
+from bench.figures import Growth, expect, in_turns
+from bench.hosts import HOSTS
 
 GUARDS = 10
 WAIT_MS = 50
-CALLER = Caller("bench")
+UNHOOKED, ONE_SLOW, TEN_SLOW, ONE_QUICK = "echo", "echo_1", "echo_2", "echo_3"
 
-# Each guard counts the bytes that its channel has received, which any message at all would raise.
 GUARD = f"""
+const seen = new Set()
 ctx.on('tools/pre-execute', async (exec, next) => {{
-  if (exec.name === 'one' || exec.name === 'all') await sleep({WAIT_MS})
+  if (exec.name.startsWith('echo')) seen.add(exec.name)
+  if (['{ONE_SLOW}', '{TEN_SLOW}'].includes(exec.name)) await sleep({WAIT_MS})
   return next()
 }})
-const channel = process._getActiveHandles().find(handle => handle._handle?.fd === 3)
-tool('received', () => channel.bytesRead)
+tool('seen', () => [...seen].sort().join(' '))
 """
 
 
-def measure(rounds=20, unhooked_calls=2000):
-    """Median verdict times, and the bytes that unhooked calls sent to the guards' sidecars."""
-    with tempfile.TemporaryDirectory() as folder:
-        site = Site(Path(folder).resolve())
-        plugins = {"echo": site.plugin("echo", "tool('echo', () => 'hi')")}
-        for number in range(GUARDS):
-            hooks = {"tools": ["all", "one", "instant"] if number == 0 else ["all"], "may": ["deny"]}
-            plugins[f"guard{number}"] = site.plugin("guard", GUARD, hooks=hooks, prefix=f"g{number}_")
-        site.deploy(plugins)
-        return uvloop.run(_measure(site, rounds, unhooked_calls))
+def _turn(host, tool, repeats):
+    return median(host.echo("hello", tool) for _ in range(repeats))
 
 
-async def _measure(site, rounds, unhooked_calls):
-    async with site.gateway() as gateway:
-        await _verdict_ms(gateway, "all", 2)
-        one, ten = [await _verdict_ms(gateway, name, rounds) for name in ("one", "all")]
-        instant = await _verdict_ms(gateway, "instant", rounds * 50)
-        await _received(gateway)  # the last abandoned calls are still on their way
-        first, second = await _received(gateway), await _received(gateway)
-        unhooked = await _verdict_ms(gateway, "files_ls", unhooked_calls)
-        for _ in range(unhooked_calls):
-            assert (await gateway.call("echo", {}, CALLER)).ok
-        third = await _received(gateway)
-    return {
-        "one_guard_ms": one,
-        "ten_guards_ms": ten,
-        "ten_to_one": ten / one,
-        "instant_guard_ms": instant,
-        "unhooked_verdict_ms": unhooked,
-        "unhooked_bytes_to_guards": (third - second) - (second - first),  # less what the asking itself takes
-    }
-
-
-async def _verdict_ms(gateway, name, rounds):
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        review = await gateway.hooks.before(name, {}, CALLER)
-        times.append(time.perf_counter() - start)
-        assert review.decision == "allow", review.reason
-        review.abandon()
-    return statistics.median(times) * 1000
-
-
-async def _received(gateway):
-    return sum([int((await gateway.call(f"g{n}_received", {}, CALLER)).text) for n in range(GUARDS)])
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
+def hooks(stage):
+    """Calls that other plugins guard."""
+    plugins = {"echo": stage.echo_entry(tools=4)}
+    hooked = [[ONE_SLOW, TEN_SLOW, ONE_QUICK], *[[TEN_SLOW]] * (GUARDS - 1)]
+    for number, tools in enumerate(hooked):
+        grant = {"tools": tools, "may": ["deny"]}
+        plugins[f"guard{number}"] = stage.plugin("guard", GUARD, hooks=grant, prefix=f"g{number}_")
+    stage.deploy(plugins)
+    for name, start in HOSTS.items():
+        with start(stage) as host:
+            repeats = {UNHOOKED: 200, ONE_QUICK: 200, ONE_SLOW: 1, TEN_SLOW: 1}
+            times = in_turns(
+                {tool: partial(_turn, host, tool, n) for tool, n in repeats.items()}, 7, warm_up=2
+            )
+            for number, tools in enumerate(hooked):
+                expect(host.call(f"g{number}_seen", {}).split(), tools)
+        yield Growth(
+            f"{name} call: unhooked, then one quick guard", times[UNHOOKED], times[ONE_QUICK], most=None
+        )
+        yield Growth(
+            f"{name} call: 1, then 10 guards of {WAIT_MS} ms", times[ONE_SLOW], times[TEN_SLOW], most=2
+        )

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,11 +13,11 @@ from pathlib import Path
 import orjson
 import psutil
 
-from bench.figures import MIB, Unmeasurable, expect, milliseconds
-from tests.hologram.kernel import Kernel
+from bench.figures import MIB, Unmeasurable, expect, since
+from tests.hologram.kernel import Kernel, Refusal
 from tests.hologram.kernel.agent import RESULT_ROOM
 from tests.hologram.kernel.lifecycle import VERSION
-from tests.hologram.kernel.region import FIELDS, KERNEL, PLUGIN, RING_SIZE
+from tests.hologram.kernel.region import FIELDS, KERNEL, RING_SIZE
 
 DSHGATE = str(Path(sys.executable).with_name("dshgate"))
 _ARENA_BYTES = 32 * MIB  # room for 200 calls at once
@@ -47,16 +48,21 @@ class Host:
 
     @property
     def age(self):
-        return 1000 * (time.perf_counter() - self.born)
+        return since(self.born)
 
     def _family(self):
         process = psutil.Process(self.child.pid)
         return [process, *process.children(recursive=True)]
 
-    def memory(self, descendants=True):
-        """PSS, in MiB."""
-        family = self._family()
-        return sum(each.memory_full_info().pss for each in family[: None if descendants else 1]) / MIB
+    def memory(self, depth=None):
+        """PSS in MiB, with that of its descendants down to this depth."""
+        process = psutil.Process(self.child.pid)
+        family = self._family() if depth is None else [process, *(process.children() if depth else ())]
+        return sum(each.memory_full_info().pss for each in family) / MIB
+
+    def peak_memory(self):
+        """Its own highest RSS so far, in MiB."""
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.child.pid}/status").read_text())[1]) / 1024
 
     def send(self, *messages):
         self.child.stdin.writelines(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in messages)
@@ -84,9 +90,18 @@ class Host:
     def serve(self, request):
         """A notification, unless a host knows better."""
 
+    def call_all(self, tool, arguments, at_once):
+        """Makes so many calls at once; returns their time in ms, and their texts."""
+        raise NotImplementedError
+
+    def call(self, tool, arguments):
+        return self.call_all(tool, arguments, 1)[1][0]
+
     def echo(self, text, tool="echo", at_once=1):
         """The time that the calls take; each must give its text back."""
-        raise NotImplementedError
+        taken, texts = self.call_all(tool, {"text": text}, at_once)
+        expect(texts, [text] * at_once)
+        return taken
 
 
 class Mcp(Host):
@@ -106,12 +121,10 @@ class Mcp(Host):
             names += [tool["name"] for tool in page["tools"]]
         return names
 
-    def echo(self, text, tool="echo", at_once=1):
-        def call():
-            for result in self.ask_all("tools/call", [{"name": tool, "arguments": {"text": text}}] * at_once):
-                expect(result["content"][0]["text"], text)
-
-        return milliseconds(call)
+    def call_all(self, tool, arguments, at_once):
+        start = time.perf_counter()
+        results = self.ask_all("tools/call", [{"name": tool, "arguments": arguments}] * at_once)
+        return since(start), [result["content"][0]["text"] for result in results]
 
 
 class Hologram(Host):
@@ -143,33 +156,33 @@ class Hologram(Host):
         os.close(self._kernel.eventfd)
 
     def serve(self, request):
-        result = self._kernel.serve(request["method"], request.get("params") or {})
+        try:
+            reply = {"result": self._kernel.serve(request["method"], request.get("params") or {})}
+        except Refusal as refusal:
+            reply = {"error": str(refusal)}
         if request.get("id"):
-            self.send({"id": request["id"], "result": result})
+            self.send({"id": request["id"]} | reply)
 
     def tools(self):
         return [name.removeprefix("dsh_") for name in self._kernel.tools]
 
-    def echo(self, text, tool="echo", at_once=1):
+    def call_all(self, tool, arguments, at_once):
+        """The stand-in's allocator is far slower than HA's, so frames are made and freed off the clock."""
         arena, memory = self._kernel.arena, self._kernel.region.bytes
-        frames = [arena.allocate(len(text) + 64 + RESULT_ROOM, KERNEL) for _ in range(at_once)]
+        size = len(orjson.dumps(arguments))
+        frames = [arena.allocate(size + RESULT_ROOM, KERNEL) for _ in range(at_once)]
 
         def request(frame):
-            data = orjson.dumps({"text": text})
-            memory[frame.at : frame.at + len(data)] = data
-            return {"name": f"dsh_{tool}", "frame": arena.reference(frame), "args_len": len(data)}
+            memory[frame.at : frame.at + size] = orjson.dumps(arguments)
+            return {"name": f"dsh_{tool}", "frame": arena.reference(frame), "args_len": size}
 
-        def call():
-            for result in self.ask_all("tool.invoke", map(request, frames)):
-                block, data = arena.resolve(result["result_ref"])
-                expect(orjson.loads(data), text)
-                if block.owner == PLUGIN:
-                    frames.append(block)
-
-        taken = milliseconds(call)
-        for frame in frames:
-            arena.free(frame)
-        return taken
+        start = time.perf_counter()
+        results = self.ask_all("tool.invoke", map(request, frames))
+        texts = [orjson.loads(arena.resolve(result["result_ref"])[1]) for result in results]
+        taken = since(start)
+        for block in list(arena.blocks.values()):
+            arena.free(block)
+        return taken, texts
 
 
 HOSTS = {"MCP": Mcp, "HA": Hologram}

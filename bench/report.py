@@ -10,8 +10,8 @@ HEADS = {
 }
 
 
-def number(value):
-    return f"{value:,.0f}" if value >= 100 else f"{value:.{3 if value >= 1 else 2}g}"
+def number(value, digits=3):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.{digits if value >= 1 else 2}g}"
 
 
 def _samples(samples, unit):
@@ -23,7 +23,13 @@ def cells(figure):
     verdict = {True: "met", False: "missed", None: ""}[figure.met]
     if isinstance(figure, Growth):
         sizes = (_samples(samples, figure.unit) for samples in (figure.usual, figure.large))
-        return figure.case, *sizes, f"{figure.factor:.1f}x", f"{figure.most:g}x", verdict
+        return (
+            figure.case,
+            *sizes,
+            f"{figure.factor:.1f}x",
+            f"{figure.most:g}x" if figure.most else "",
+            verdict,
+        )
     target = (
         f"{figure.limit:g} {figure.unit}" if figure.limit else f"{figure.wanted:g}x" if figure.wanted else ""
     )

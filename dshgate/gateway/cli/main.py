@@ -7,6 +7,7 @@ import sys
 from typing import NoReturn
 
 from dshgate import __version__
+from dshgate.gateway import startup
 from dshgate.gateway.cli import console
 from dshgate.gateway.errors import BadUsage, GatewayError
 
@@ -71,7 +72,8 @@ def run(argv: list[str]) -> int:
     module = None
     try:
         chosen = _choose_command(argv)
-        module = importlib.import_module(f"dshgate.gateway.cli.commands.{chosen.command}")
+        with startup.loading():
+            module = importlib.import_module(f"dshgate.gateway.cli.commands.{chosen.command}")
         parser = _parser(f"dshgate {chosen.command}", module.__doc__)
         if hasattr(module, "JSON_ON_FAILURE"):
             parser.add_argument("--json", action="store_true", help="print JSON, on failure too")
@@ -97,4 +99,4 @@ def main() -> NoReturn:
         status = 130
     except BrokenPipeError:
         os._exit(141)  # the reader left; a normal exit would try to flush again
-    sys.exit(status)
+    startup.leave(status)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from dshgate.gateway import startup
 from dshgate.gateway.cli import console
 from dshgate.gateway.cli.context import policy_path
 from dshgate.gateway.runtime.messages import Caller, CallResult
@@ -21,9 +22,10 @@ def run(args: argparse.Namespace, act: Callable[["Gateway", Caller], Awaitable[C
     path = policy_path(args)
     process.launcher()  # it boots on another core while the imports below load
 
-    import asyncio
+    with startup.loading():
+        import asyncio
 
-    from dshgate.gateway.runtime.gateway import Gateway
+        from dshgate.gateway.runtime.gateway import Gateway
 
     async def call() -> int:
         async with Gateway(path, State.from_environment()) as gateway:

@@ -17,6 +17,7 @@ from dshgate.gateway.hosts.mcp.server import Server
 from dshgate.gateway.hosts.mcp.stdio import Stdio
 from dshgate.gateway.runtime.gateway import Gateway
 from dshgate.gateway.state import State
+from dshgate.sandbox_node.jail import process
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    process.launcher()  # so that the first call does not wait for it
     uvloop.run(_serve(policy_path(args)))
     return 0
 

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from dshgate.gateway import startup
 from dshgate.gateway.hosts.hologram.record import Record
 
 REGION_FD, EVENT_FD = 3, 4
@@ -34,8 +35,11 @@ def main(recorded: str) -> None:
     folder = os.getcwd()
     os.chdir("/")  # an upgrade replaces the plugin's folder
 
-    import uvloop
+    with startup.loading():
+        import uvloop
 
-    from dshgate.gateway.hosts.hologram.adapter import serve
+        from dshgate.gateway.hosts.hologram.adapter import serve
+        from dshgate.sandbox_node.jail import process
 
+    process.launcher()  # so that the first call does not wait for it
     uvloop.run(serve(record, folder, *descriptors))

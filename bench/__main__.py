@@ -10,14 +10,19 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from bench import calls, hooks, jail, manual, packages, report, scale, standing
+from bench import calls, egress, hooks, jail, manual, packages, report, scale, standing
 from bench.contenders import Stage
 from bench.figures import Unmeasurable
 from tests.support.isolation import enter_private_network
 
-_BESIDE_PEERS = (calls.first, calls.warm, calls.cli, standing.ready, jail.jail, standing.memory, packages.pin)
-ROWS = {row.__name__: row for row in (*_BESIDE_PEERS, hooks.hooks, scale.plugins, scale.files, scale.load)}
-ROW_SECONDS = 240
+ROWS = {
+    row.__name__: row
+    for row in (
+        *(calls.first, calls.warm, calls.cli, standing.ready, jail.jail, egress.egress, standing.memory),
+        *(packages.pin, hooks.hooks, scale.plugins, scale.files, scale.load),
+    )
+}
+ROW_SECONDS = 180
 
 
 def _give_up(*_):

@@ -20,8 +20,8 @@ _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")  # resolvers read 127.1 and 0x7f0000
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<v6>[^\]]*:[^\]]*)\]|(?P<host>[^:]*))(?::(?P<port>[^:]*))?")
 _GLOBAL_V6 = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
-# Protocol assignments, which older Pythons call global, and Azure's service for its guests.
-_NOT_PUBLIC = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
+# Python may call these global: protocol assignments, 6to4 relays, documentation, Azure's service for guests.
+_NOT_PUBLIC = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "3fff::/20", "168.63.129.16/32")))
 
 
 def parse_address(text: str) -> Address:
@@ -75,9 +75,10 @@ def is_loopback(host: Host) -> bool:
 
 def is_public(address: Address) -> bool:
     """Whether it is a host on the internet. An IPv6 address that carries an IPv4 one is judged as that."""
+    if address.is_multicast or any(address in network for network in _NOT_PUBLIC):
+        return False
     if isinstance(address, IPv4Address):
-        reserved = address.is_multicast or any(address in network for network in _NOT_PUBLIC)
-        return address.is_global and not reserved
+        return address.is_global
     if address in _NAT64:
         return is_public(IPv4Address(address.packed[-4:]))
     if carried := address.ipv4_mapped or address.sixtofour:

@@ -5,6 +5,7 @@ import fcntl
 import socket
 import struct
 from contextlib import contextmanager
+from ipaddress import ip_interface
 from pathlib import Path
 
 from tests.support.isolation import CLONE_NEWNS, SIOCSIFFLAGS
@@ -20,13 +21,14 @@ def _libc(name, *arguments):
 
 @contextmanager
 def own_addresses(*addresses):
+    """With a prefix, as in 44.0.0.9/24, the rest of the range can be served but is not this machine's."""
     routes = Path("/proc/self/net/route").read_text().splitlines()[1:]
     assert not routes, "this is not a private network namespace"
-    labels = {f"lo:{number}".encode(): address for number, address in enumerate(addresses)}
+    labels = {f"lo:{number}".encode(): ip_interface(address) for number, address in enumerate(addresses)}
     with socket.socket() as sock:
         for label, address in labels.items():
-            for request, value in ((SIOCSIFADDR, address), (SIOCSIFNETMASK, "255.255.255.255")):
-                packed = struct.pack("16sHH4s16x", label, socket.AF_INET, 0, socket.inet_aton(value))
+            for request, value in ((SIOCSIFADDR, address.ip), (SIOCSIFNETMASK, address.netmask)):
+                packed = struct.pack("16sHH4s16x", label, socket.AF_INET, 0, value.packed)
                 fcntl.ioctl(sock, request, packed)
         try:
             yield

@@ -16,6 +16,8 @@ from dshgate.gateway.egress.filling import Scrubber
 from dshgate.gateway.egress.names import answer
 from dshgate.gateway.egress.opening import Incomplete, Malformed, Protocol, server_name
 from dshgate.gateway.egress.proxy import Proxy
+from dshgate.gateway.egress.rules import Destination, Rules
+from dshgate.gateway.egress.secrets import Secret, Secrets
 from dshgate.gateway.egress.websocket import FrameScrubber
 from dshgate.gateway.errors import BadUsage
 from dshgate.policy.hosts import Endpoint, HostGrant, is_public
@@ -82,7 +84,7 @@ def test_what_parses_round_trips(text, kind):
 
 def test_addresses_are_classified_by_where_they_lead():
     near = "0.0.0.0 10.0.0.1 100.64.0.1 127.9.9.9 169.254.7.7 172.16.0.1 192.0.0.100"
-    near += " 198.18.0.1 224.0.0.1 240.0.0.1"
+    near += " 192.88.99.1 198.18.0.1 224.0.0.1 240.0.0.1 3fff::1"
     near += " :: ::1 ::10.0.0.1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1:: fc00::1 fe80::1 fec0::1 ff0e::1"
     assert [text for text in near.split() if is_public(ip_address(text))] == []
     assert all(is_public(ip_address(text)) for text in ("44.0.0.1", "2600::1", "64:ff9b::2c00:1"))
@@ -175,13 +177,14 @@ def test_a_damaged_hello_raises_nothing_else(at, damage):
     [
         (
             Protocol.HTTP,
-            [b"GET / HTTP/1.1\r\n", b"\r\nget\t/\thttp/1.0\n", b"GET http://a.test/\r\n", b"\n" * 90000],
+            [b"GET / HTTP/1.1\r\n", b"\r\nget\t/\thttp/1.0\n", b"GET http://a.test/\r\n", b"GET /long"],
         ),
+        (Protocol.HTTP, [b"\n" * 90000, b"GET" + b" " * 90000]),
         (Protocol.TLS, [HELLO, b"\x15\x03\x01"]),
         (Protocol.OTHER, [b"EHLO me\r\n", b"SSH-2.0-x\r\n", b"*1\r\n", b"\0\0\0\x08", b"\x16\x01\0\0"]),
-        (Protocol.UNDECIDED, [b"\x16", b"GE", b"GET /long", b"\r\n"]),
+        (Protocol.UNDECIDED, [b"\x16", b"GE", b"GET ", b"\r\n"]),
     ],
-    ids=["http", "tls", "other", "undecided"],
+    ids=["http", "padded", "tls", "other", "undecided"],
 )
 def test_first_bytes(protocol, openings):
     assert {opening.protocol_of(data, 8080) for data in openings} == {protocol}
@@ -203,6 +206,28 @@ def test_scrubbing_does_not_depend_on_where_a_stream_is_cut(data, places):
     out = b"".join(map(scrubber.feed, cut(data, places))) + scrubber.feed(b"", last=True)
     assert out == scrubber.whole(data)
     assert (len(out), b"abab" in out, b"bcb" in out) == (len(data), False, False)
+
+
+@given(st.text("0123456789abcdef", max_size=15))
+def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one(guess):
+    for secret in (f"key{guess:0<16}", "key" + "z" * 16):
+        scrubber = Scrubber([secret.encode()])
+        assert scrubber.feed(f"data: key{guess}".encode()) == b"data: "
+        assert scrubber.feed(b"\n") == f"key{guess}\n".encode()
+
+
+@pytest.mark.parametrize(
+    "echo", ["a/b c+???>>>", r"a\/b c+???>>>", "a/b%20c%2B%3F%3F%3F%3E%3E%3E", "YS9iIGMrPz8_Pj4-"]
+)
+def test_common_spellings_are_scrubbed(echo):
+    secrets = Secrets({}, (Secret("KEY", "a/b c+???>>>"),))
+    assert secrets.scrub(f"<{echo}> <{echo[1:]}>") == f"<[secret KEY]> <{echo[1:]}>"
+
+
+def test_a_secret_for_one_loopback_address_is_not_for_the_other():
+    rules = Rules([], [Secret("KEY", "value", ("127.0.0.1:4180",))])
+    hosts = (ip_address("127.0.0.1"), "localhost", ip_address("::1"))
+    assert [bool(rules.secrets_for(Destination(host, 4180))) for host in hosts] == [True, True, False]
 
 
 @given(TEXT, PLACES, PLACES)

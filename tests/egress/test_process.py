@@ -5,8 +5,15 @@ import json
 import os
 import signal
 import subprocess
+import sys
+import time
 from pathlib import Path
 
+import h11
+import pytest
+
+from dshgate.gateway.egress.http1 import Peer
+from dshgate.gateway.egress.turns import SLICE, Turns, own_turns
 from dshgate.gateway.trust.audit import read_records
 from tests.egress import world as fixtures
 from tests.egress.world import egress_processes
@@ -31,6 +38,7 @@ async def test_it_starts_only_when_a_plugin_without_grants_tries_the_network(wor
     assert has_ended(pid)
 
 
+@pytest.mark.root  # nobody else may look into it
 async def test_it_holds_nothing_of_the_gateways(world, monkeypatch, tmp_path):
     monkeypatch.setenv("HOST_KEY", "the host's own")
     with open(tmp_path / "open", "w") as file:
@@ -40,6 +48,54 @@ async def test_it_holds_nothing_of_the_gateways(world, monkeypatch, tmp_path):
             [pid] = egress_processes()
             assert b"HOST_KEY" not in Path(f"/proc/{pid}/environ").read_bytes()
             assert not [path for path in Path(f"/proc/{pid}/fd").iterdir() if path.is_file()]
+
+
+async def test_it_confines_itself(world):
+    async with world.probe("api.test") as probe:
+        assert await probe.value("get('http://api.test/')") == "hello"
+        [pid] = egress_processes()
+        assert "NoNewPrivs:\t1" in Path(f"/proc/{pid}/status").read_text()
+
+
+@pytest.mark.parametrize(
+    "deed",
+    [
+        "open('made', 'w')",
+        "os.execv(sys.executable, [sys.executable, '-c', ''])",
+        "assert ctypes.CDLL(None).prctl(3)",  # PR_GET_DUMPABLE
+    ],
+    ids=["write", "exec", "dump"],
+)
+def test_once_confined_it_cannot(deed, tmp_path):
+    def output(first):
+        start = "import ctypes, os, sys; from dshgate.gateway.egress.server import confine"
+        code = f"{start}; {first}; print('ready', flush=True); {deed}"
+        done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+        return done.stdout, done.returncode
+
+    assert (output("confine()"), output("pass")) == ((b"ready\n", 1), (b"ready\n", 0))
+
+
+async def test_a_sandbox_with_many_costly_connections_lets_its_neighbour_run():
+    """Counted in pieces of work, each longer than a slice, and not by the clock."""
+    done = []
+
+    def work(name):
+        time.sleep(2 * SLICE)
+        done.append(name)
+
+    async def connection(turns, name):
+        own_turns.set(turns)
+        peer = Peer(None, h11.SERVER)
+        peer.http.receive_data(b"POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n")
+        peer.http.receive_data(b"1\r\nx\r\n" * 4)
+        for _ in range(5):
+            await peer.next()
+            work(name)
+
+    busy = Turns()
+    await asyncio.gather(*(connection(busy, "busy") for _ in range(20)), connection(Turns(), "neighbour"))
+    assert (done[:15].count("neighbour"), done.count("busy")) == (5, 100)
 
 
 async def test_it_is_started_again_after_a_crash(world):

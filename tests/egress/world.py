@@ -20,7 +20,7 @@ from tests.egress.servers import Echo, Mail, Nameserver, Server, Tunnels, Web
 from tests.support.site import REPOSITORY, Site
 
 PUBLIC, ELSEWHERE, PRIVATE, LINK_LOCAL, FAKE = "44.0.0.1", "44.0.0.2", "10.7.7.7", "169.254.7.7", "198.18.7.7"
-NAMESERVER = "10.7.7.53"
+NAMESERVER, OWN = "10.7.7.53", "44.0.0.9"
 PROXY = f"http://me:pass%20word@{PRIVATE}:3128"
 ZONE = {
     "api.test": [PUBLIC],
@@ -35,6 +35,7 @@ ZONE = {
     "mapped.test": [f"::ffff:{PRIVATE}"],
     "mixed.test": [PUBLIC, PRIVATE],
     "fake.test": [FAKE],
+    "own.test": [OWN],
 }
 RESOLVER = {
     "/etc/resolv.conf": f"nameserver {NAMESERVER}\nsearch corp.test\n",
@@ -95,7 +96,7 @@ class World:
 
     def servers(self):
         yield Nameserver(self, NAMESERVER)
-        for address in (PUBLIC, ELSEWHERE, PRIVATE, LINK_LOCAL, FAKE):
+        for address in (PUBLIC, ELSEWHERE, OWN, PRIVATE, LINK_LOCAL, FAKE):
             yield Server(self, address, 80, Web)
         for address, port in ((PUBLIC, 8080), ("127.0.0.1", 4180), ("127.0.0.1", 4181), ("::1", 4182)):
             yield Server(self, address, port, Web)
@@ -164,7 +165,7 @@ def egress_processes(parent=None):
 @pytest.fixture(scope="module")
 def internet(tmp_path_factory):
     folder = tmp_path_factory.mktemp("world")
-    with own_addresses(PUBLIC, ELSEWHERE, PRIVATE, LINK_LOCAL, FAKE, NAMESERVER), own_files(folder, RESOLVER):
+    with own_addresses(f"{OWN}/24", PRIVATE, LINK_LOCAL, FAKE, NAMESERVER), own_files(folder, RESOLVER):
         made = World(folder)
         running = [servers.serve(server) for server in made.servers()]
         yield made

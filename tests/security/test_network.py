@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.egress import world as fixtures
-from tests.egress.world import ELSEWHERE, FAKE, LINK_LOCAL, PRIVATE, PROXY, PUBLIC
+from tests.egress.world import ELSEWHERE, FAKE, LINK_LOCAL, OWN, PRIVATE, PROXY, PUBLIC
 
 internet, world = fixtures.internet, fixtures.world
 
@@ -61,6 +61,15 @@ async def test_public_is_any_public_host_and_nothing_nearer(world):
         for host in ("localhost:4180", "a.localhost:4180", f"[::ffff:{PRIVATE}]", "api.test:8080"):
             assert await probe.refused(f"get('http://{host}/')")
     assert world.connections == []
+
+
+@pytest.mark.parametrize(("host", "grant"), [(OWN, OWN), ("own.test", OWN), ("own.test", "own.test")])
+async def test_public_leaves_out_this_machines_own_addresses(world, host, grant):
+    async with world.probe("public") as probe:
+        assert await probe.refused(f"get('http://{host}/')") == f"{OWN}:80"
+    assert world.connections == []
+    async with world.probe("public", grant) as probe:
+        assert await probe.value(f"get('http://{host}/')") == "hello"
 
 
 async def test_no_query_for_another_name_leaves(world):
@@ -198,6 +207,7 @@ OTHER_HOSTS = {
     "after-declined-upgrade": f"{UPGRADE}, 50, {THEIRS}",
     "after-blank-line": f"'\\r\\n' + {THEIRS}",
     "after-pause": f"'GE', 1000, {THEIRS}.slice(2)",
+    "no-version": repr("GET /\r\nHost: other.test\r\n\r\n"),
     "both-lengths": f"{BOTH_LENGTHS} + '0\\r\\n\\r\\n'",
     "tunnel": repr("CONNECT other.test:80 HTTP/1.1\r\nHost: api.test\r\n\r\n"),
 }

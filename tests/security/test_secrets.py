@@ -8,7 +8,9 @@ import base64
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -119,6 +121,43 @@ async def test_basic_credentials_are_filled_in_and_scrubbed(world, login):
     assert echoed["headers"]["authorization"].rstrip("*=") == "Basic "
 
 
+async def test_a_request_cannot_ask_for_it_without_end(world):
+    repeated = "get('https://api.test/', { headers: { authorization: process.env.TOKEN.repeat(%d) } })"
+    async with world.probe("api.test", secrets=secret("api.test")) as probe:
+        assert await probe.value(repeated % 2) == "hello"
+        assert "more than 8 times" in await probe.refused(repeated % 9)
+    assert authorizations(world) == [VALUE * 2]
+
+
+async def test_a_redirect_that_repeats_the_query_can_be_followed(world):
+    async with world.probe("api.test", "other.test", secrets=secret("api.test", query="key")) as probe:
+        for host in ("api.test", "other.test"):
+            moved = f"get('https://api.test/redirect?https://{host}/?a&key={STAND_IN}')"
+            assert await probe.value(moved) == "hello"
+    followed = [seen["path"] for seen in world.requests[1::2]]
+    assert followed == [f"/?a&key={quote(VALUE, safe='')}", f"/?a&key={STAND_IN}"]
+
+
+async def test_a_client_that_finishes_after_its_request_gets_the_reply(world):
+    ask = repr(f"GET /events HTTP/1.1\r\nHost: localhost\r\nAuthorization: {STAND_IN}\r\n\r\n")
+    async with world.probe("127.0.0.1:4180", secrets=secret("127.0.0.1:4180")) as probe:
+        heard = await probe.run(f"""
+            const heard = talk('127.0.0.1', 4180, {ask})
+            await sleep(100); await get('http://127.0.0.1:4180/release')
+            return heard""")
+    assert "data: second" in heard
+    assert VALUE in authorizations(world)
+
+
+async def test_a_sandbox_starts_afresh_before_its_authority_runs_out(world, monkeypatch):
+    count = f"[await get('https://api.test/', {BEARER}), globalThis.calls = (globalThis.calls ?? 0) + 1]"
+    async with world.probe("api.test", secrets=secret("api.test")) as probe:
+        for days, calls in ((0, 1), (6.9, 2), (6.99, 1), (7.5, 2)):
+            later = SimpleNamespace(time=lambda days=days: time.time() + days * 86400)
+            monkeypatch.setattr("dshgate.gateway.egress.client.time", later)
+            assert await probe.value(count) == ["hello", calls]
+
+
 async def test_echoes_are_scrubbed_from_headers_chunks_and_compressed_replies(world):
     async with world.probe("api.test", secrets=secret("api.test")) as probe:
         for expression in (
@@ -164,6 +203,13 @@ def test_a_revealed_secret_is_flagged_and_kept_out_of_results_errors_and_logs(wo
     assert value.lower().encode() not in written(world).lower()
     checked = world.site.run("check", env=env)
     assert "TOKEN is revealed" in checked.stdout + checked.stderr
+
+
+@pytest.mark.parametrize("host", ["public", "api.test"])
+def test_a_secret_for_any_host_is_flagged(world, host):
+    world.grant(host, secrets=secret(host))
+    checked = world.site.run("check", env={"TOKEN": VALUE}, status=0)
+    assert ("TOKEN is filled in for any public host" in checked.stdout + checked.stderr) == (host == "public")
 
 
 async def test_a_missing_secret_stops_the_plugin_by_name(world, monkeypatch):

@@ -1,6 +1,6 @@
 """The addresses that stand for names inside a sandbox. No packet is ever sent to one."""
 
-import zlib
+import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network
@@ -44,9 +44,11 @@ class AddressBook:
         return None if literal in STAND_INS else literal
 
     def _free_address(self, name: str) -> str:
-        number = zlib.crc32(name.encode())
+        digest = name.encode()
         while True:
+            # Hashed anew for each try: a plugin could choose names that make a run of neighbours long.
+            digest = hashlib.sha256(digest).digest()
+            number = int.from_bytes(digest[:4])
             address = str(IPv4Address(int(STAND_INS.network_address) + number % STAND_INS.num_addresses))
             if (self._fixed.get(address) or self._recent.get(address)) in (None, name):
                 return address
-            number += 1

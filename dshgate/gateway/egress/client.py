@@ -258,6 +258,8 @@ def egress_flags(policy: "Policy", grants: "Grants") -> list[str]:
     for name, rule in grants.secrets.items():
         if rule.reveal:
             flags.append(f"the secret {name} is revealed: the plugin has its value, and can send it on")
+        elif any(host.host is None for host in rule.hosts):
+            flags.append(f"the secret {name} is filled in for any public host, so the plugin can send it on")
         flags += [
             f"the secret {name} is for {host}, which network does not grant"
             for host in rule.hosts

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import h11
 
+from dshgate.gateway.egress.machine import own_addresses
 from dshgate.gateway.egress.proxy import Proxy
 from dshgate.gateway.egress.rules import LOCALHOST, Destination, Rules
 from dshgate.gateway.egress.wire import Wire
@@ -32,11 +33,10 @@ class Dialler:
         async with asyncio.timeout(CONNECT_PATIENCE):
             if self._proxy and self._proxy.carries(to.host, to.port):
                 return await self._tunnel(self._proxy, to)
-            if not isinstance(to.host, str):
-                return await _connect([to.host], to.port)
-            if is_loopback(to.host):
+            if isinstance(to.host, str) and is_loopback(to.host):
                 return await _connect(LOCALHOST, to.port)
-            return await _connect(self._rules.usable(to, await self._resolve(to.host)), to.port)
+            answers = await self._resolve(to.host) if isinstance(to.host, str) else [to.host]
+            return await _connect(self._rules.usable(to, answers, own_addresses), to.port)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -5,6 +5,7 @@ import re
 import h11
 
 from dshgate.gateway.egress.rules import Destination, Rules
+from dshgate.gateway.egress.turns import take_turn
 from dshgate.gateway.egress.wire import Stream
 from dshgate.policy.hosts import split_port
 
@@ -22,6 +23,7 @@ class Peer:
         self.http = h11.Connection(role, MAX_HEAD)
 
     async def next(self) -> object:
+        await take_turn()  # one read may hold thousands of events
         while (event := self.http.next_event()) is h11.NEED_DATA:
             await self.fill()
         return event

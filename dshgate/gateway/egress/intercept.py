@@ -1,17 +1,20 @@
 """A conversation with a secret's host: each request is filled in, and each reply is scrubbed."""
 
 import asyncio
+import socket
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import h11
 
-from dshgate.gateway.egress.filling import Scrubber, fill
+from dshgate.gateway.egress.filling import Scrubber, fill, unfill
 from dshgate.gateway.egress.http1 import Peer, checked, value_of, without
 from dshgate.gateway.egress.rules import Destination, Rules
 from dshgate.gateway.egress.secrets import Secret, spellings
+from dshgate.gateway.egress.turns import take_turn
 from dshgate.gateway.egress.websocket import FrameScrubber
-from dshgate.gateway.egress.wire import CHUNK, Stream, forget, stop
+from dshgate.gateway.egress.wire import CHUNK, HALF_CLOSED_PATIENCE, Stream, forget, stop
 
 GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
@@ -73,9 +76,12 @@ class Interception:
             await self._client.pass_body(self._server)
         finally:
             self._sent.set()
-        # A client that gives up must free its connection. One that pipelines waits its turn.
         if self._client.http.trailing_data[0] or await self._client.fill():
-            await asyncio.Future()
+            await asyncio.Future()  # a request that is pipelined waits for this reply
+        # The client has given up, or only has no more to say. The server judges, as it would without us.
+        with suppress(OSError):
+            self._server.stream.sock.shutdown(socket.SHUT_WR)
+        await asyncio.sleep(HALF_CLOSED_PATIENCE)
 
     def _filled(self, request: h11.Request) -> h11.Request:
         if request.method.upper() == b"TRACE":
@@ -94,7 +100,8 @@ class Interception:
     async def _reply(self) -> None:
         while isinstance(head := await self._server.next(), h11.InformationalResponse | h11.Response):
             scrubber, packed = self._scrubber(), self._is_packed(head)
-            headers = [(scrubber.whole(k), scrubber.whole(v)) for k, v in head.headers.raw_items()]
+            headers = unfill(head.headers.raw_items(), self._secrets)
+            headers = [(scrubber.whole(k), scrubber.whole(v)) for k, v in headers]
             if packed:
                 headers = without(headers, b"content-encoding", b"content-length")
             if head.http_version == b"1.0":
@@ -118,8 +125,7 @@ class Interception:
         while isinstance(event := await self._server.next(), h11.Data):
             for piece in unpacker.feed(event.data) if unpacker else [event.data]:
                 await self._send_data(scrubber.feed(piece))
-                if unpacker:
-                    await asyncio.sleep(0)  # a little input may make much output
+                await take_turn()  # a little input may make much output
         await self._send_data(scrubber.feed(b"", last=True))
         await self._client.send(h11.EndOfMessage())
 

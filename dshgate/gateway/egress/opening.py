@@ -13,7 +13,7 @@ ALERT, HANDSHAKE, CLIENT_HELLO, SERVER_NAME = 21, 22, 1, 0
 _HELLO = re.compile(rb"\x16\x03[\x00-\x04]..\x01", re.DOTALL)
 # As loose as the most forgiving server, since whatever is not taken for HTTP passes unread.
 _WORD_AND_REST = re.compile(rb"\s*+[!-~]*+(?:[^\S\n]([^\n]*+))?(\n|\Z)")
-_URL = re.compile(rb"\s*+[a-z]++://")  # HTTP/0.9 has no version, but can name a host
+_TARGET = re.compile(rb"\s*+(?:/|[a-z]++://)")  # HTTP/0.9 has no version, yet some servers read its Host
 
 
 class Incomplete(Exception):
@@ -42,13 +42,14 @@ def protocol_of(data: bytes, port: int) -> Protocol:
     if not line:
         return Protocol.OTHER
     rest = (line[1] or b"").lower()
-    if b"http/" in rest or _URL.match(rest):
+    if b"http/" in rest or _TARGET.match(rest):
         return Protocol.HTTP
     if line[2]:
         return Protocol.OTHER
     if len(data) < MAX_OPENING:
         return Protocol.UNDECIDED
-    return Protocol.HTTP if data[:1].isspace() else Protocol.OTHER  # servers skip any number of blank lines
+    padded = data[:1].isspace() or rest.isspace()  # servers skip any number of blank lines, or of spaces
+    return Protocol.HTTP if padded else Protocol.OTHER
 
 
 def starts_hello(data: bytes) -> bool:

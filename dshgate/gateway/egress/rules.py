@@ -1,6 +1,6 @@
 """What one plugin may reach. Decisions only: nothing here touches a socket."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
@@ -57,9 +57,15 @@ class Rules:
                     return Destination(grant.host, port)
         raise Denied("host", join_port(host, port))
 
-    def usable(self, to: Destination, answers: Sequence[Address]) -> list[Address]:
-        """The answers that may be dialled. A private one spoils the rest, unless one of them is granted."""
-        private = [address for address in answers if not (is_public(address) or self._is_fake(address))]
+    def usable(
+        self, to: Destination, answers: Sequence[Address], own: Callable[[], Collection[Address]]
+    ) -> list[Address]:
+        """The answers that may be dialled. A private one spoils the rest, unless one of them is granted.
+
+        Where only `public` grants the destination, this machine's `own` addresses count as private.
+        """
+        near = () if self._names(to.host, to.port) else own()
+        private = [one for one in answers if one in near or not (is_public(one) or self._is_fake(one))]
         granted = [address for address in private if self._grants_address(address, to.port)]
         if private and not granted:
             if private[0] in USUAL_FAKE_IP:
@@ -79,7 +85,9 @@ class Rules:
             raise to.refusal(f"its {what} is {named}, which is not the host that was dialled")
 
     def secrets_for(self, to: Destination) -> list[Secret]:
-        names = THIS_MACHINE if to.host in THIS_MACHINE else (to.host,)
+        # `localhost` is either address, but one port of the two may be two users' servers.
+        aliases = LOCALHOST if to.host == "localhost" else ("localhost",) if to.host in LOCALHOST else ()
+        names = (to.host, *aliases)
         return [
             secret
             for secret, hosts in self._secrets
@@ -89,8 +97,11 @@ class Rules:
     def _allows(self, host: Host, port: int) -> bool:
         return any(grant.allows(host, port) for grant in self._grants)
 
+    def _names(self, host: Host, port: int) -> bool:
+        return any(grant.host is not None and grant.allows(host, port) for grant in self._grants)
+
     def _grants_address(self, address: Address, port: int) -> bool:
-        return self._allows(address, port) or (address in LOCALHOST and self._allows("localhost", port))
+        return self._names(address, port) or (address in LOCALHOST and self._names("localhost", port))
 
     def _is_fake(self, address: Address) -> bool:
         never = address.is_loopback or address.is_link_local or address.is_unspecified

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from dshgate.gateway.errors import LaunchFailed, Refused
 
@@ -39,19 +39,16 @@ def placeholder(name: str) -> str:
 
 
 def spellings(value: str) -> set[str]:
-    """The value as it is, in a URL, in JSON, and inside a Basic credential at each alignment."""
-    found = {
-        value,
-        quote(value, safe=""),
-        json.dumps(value)[1:-1],
-        json.dumps(value, ensure_ascii=False)[1:-1],
-    }
+    """The value as it is, in a URL, in JSON, and inside either kind of base64 at each alignment."""
+    in_url = {quote(value, safe=""), quote(value), quote_plus(value)}
+    in_json = {json.dumps(value, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+    found = {value, *in_url, *in_json}
     for offset in range(3):
         padded = bytes(offset) + value.encode()
         own = base64.b64encode(padded)[-(-offset * 4 // 3) : len(padded) * 4 // 3].decode()
         if len(own) >= SHORTEST_BASE64:
-            found.add(own)
-    return found
+            found |= {own, own.replace("+", "-").replace("/", "_")}
+    return found | {text.replace("/", "\\/") for text in in_json}  # as PHP writes JSON
 
 
 def secret_path(rule: "SecretRule") -> Path | None:

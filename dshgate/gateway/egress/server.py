@@ -4,12 +4,16 @@ import asyncio
 import os
 import resource
 import socket
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import uvloop
 
 from dshgate.gateway.egress.channel import Channel, Message
 from dshgate.gateway.egress.station import Station
+from dshgate.sandbox_node.jail import kernel, landlock
+
+if TYPE_CHECKING:
+    from dshgate.sandbox_node.jail.spec import Spec
 
 
 class Server:
@@ -52,8 +56,16 @@ async def _serve() -> None:
     await asyncio.Future()
 
 
+def confine() -> None:
+    """No file can be changed, no program run and no process traced. Resolvers read all over the disk."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold the secrets
+    kernel.prctl(kernel.PR_SET_DUMPABLE, 0)
+    kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+    landlock.restrict_self(cast("Spec", {"mounts": [{"target": "/", "kind": "read"}], "files": {}}))
+
+
 def main() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold the secrets
+    confine()  # before any thread, as Landlock binds only the caller and what it starts
     uvloop.run(_serve())

@@ -17,6 +17,7 @@ from dshgate.gateway.egress.proxy import Proxy
 from dshgate.gateway.egress.reports import Reports
 from dshgate.gateway.egress.rules import Denied, Destination, Rules
 from dshgate.gateway.egress.secrets import Secret
+from dshgate.gateway.egress.turns import Turns, own_turns
 from dshgate.gateway.egress.wire import Wire, Work, duplex
 from dshgate.policy.hosts import Endpoint, HostGrant, is_loopback
 
@@ -40,6 +41,7 @@ class Station:
         self._dialler = Dialler(self._rules, Proxy(**order["proxy"]) if order.get("proxy") else None)
         self._contexts = cache(partial(_load_contexts, order))
         self._reports = Reports(channel, self._link, order["plugin"], secrets)
+        self._turns = Turns()
         self._outward: set[asyncio.Task[None]] = set()
         self._inward: set[asyncio.Task[None]] = set()
         self._lent: asyncio.Queue[socket.socket] = asyncio.Queue()
@@ -136,6 +138,7 @@ class Station:
         task.add_done_callback(lambda _: client.close(reset=True))  # unless it has ended well
 
     async def _guarded(self, work: Work) -> None:
+        own_turns.set(self._turns)
         try:
             await work
         except Denied as denied:

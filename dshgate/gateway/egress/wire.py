@@ -10,6 +10,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from dshgate.gateway.egress.turns import take_turn
+
 CHUNK = 64 * 1024  # bytes read at once
 MAX_UNSENT = 512 * 1024  # bytes that may wait in a socket
 LARGE_PIPES, PIPE_SIZE = 16, 1024 * 1024  # while all of these are in use, further pipes hold 64 KiB
@@ -56,13 +58,13 @@ class Wire:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a peer that vanishes keeps its place
         self.sock, self.moved = sock, 0
         self._fd = sock.fileno()
         self._unread = b""
         self._loop = asyncio.get_running_loop()
 
     async def connect(self, address: tuple[str, int]) -> None:
-        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         with suppress(BlockingIOError):
             self.sock.connect(address)
         if not self.connected:
@@ -82,9 +84,11 @@ class Wire:
 
     async def recv(self) -> bytes:
         """Empty at the end. Cancelling loses nothing."""
+        if not self._unread:
+            await self._readable()
+        await take_turn()
         data, self._unread = self._unread, b""
         if not data:
-            await self._readable()
             data = self.sock.recv(CHUNK)
             self.moved += len(data)
         return data
@@ -155,6 +159,7 @@ class TlsWire:
     """TLS over a Wire: as a client if it is given the server's name, else as a server."""
 
     def __init__(self, wire: Wire, context: ssl.SSLContext, server: str | None = None) -> None:
+        self.sock = wire.sock
         self._wire, self._incoming, self._outgoing = wire, ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
 

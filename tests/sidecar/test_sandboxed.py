@@ -143,6 +143,28 @@ def test_llm_answers_through_the_real_adapter(site, backend):
     assert backend.seen == [("/v1/chat/completions", "Bearer sk-true-value", "local")]
 
 
+def test_a_subagent_runs_inside_the_sandbox_on_the_policys_model(site, backend):
+    body = """tool('delegate', async (_, { agent, signal }) => {
+        const prompt = [{ type: 'text', text: 'Hi' }]
+        const run = await ctx.subagents.start('spawn', { label: 'child', prompt, parent: agent, signal })
+        return (await run.result).output.map(block => block.text).join('')
+    })"""
+    rules = site.plugin(
+        "boss",
+        body,
+        inject=["tools", "subagents"],
+        network=[backend.address],
+        secrets={"DEEPSEEK_API_KEY": {"from_env": "KEY", "hosts": [backend.address]}},
+        rows={
+            "llm-deepseek": {"config": {"baseURL": f"http://{backend.address}/v1"}},
+            "agent-default-model": {"config": {"model": "local"}},
+        },
+    )
+    site.deploy({"boss": rules})
+    assert site.call("delegate", env={"KEY": "sk-true-value"})["text"] == "Hello"
+    assert backend.seen == [("/v1/chat/completions", "Bearer sk-true-value", "local")]
+
+
 def test_a_plugins_own_add_on_workers_and_system_queries_work(site):
     body = """tool('native', async () => {
         const { Worker } = require('node:worker_threads'), os = require('node:os')

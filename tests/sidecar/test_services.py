@@ -53,10 +53,10 @@ def test_every_builtin_loads(car):
 
 
 def test_a_service_with_no_meaning_here_fails_only_when_asked(car):
-    body = "ctx.connection.rpc.handle('/x', () => {}); tool('list', () => ctx.loader.entries())"
+    body = "ctx.connection.rpc.handle('/x', () => {}); tool('list', () => ctx.loader.create({}))"
     manifest = car.load_body(body, inject=["tools", "connection", "loader"])
     assert '"connection"' in manifest["notes"][0]
-    assert "loader.entries is not available" in car.failure("list")
+    assert "loader.create is not available" in car.failure("list")
 
 
 def test_settings_last_and_the_policy_wins(start_sidecar):

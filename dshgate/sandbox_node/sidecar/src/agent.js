@@ -6,6 +6,7 @@ import { notify } from './channel.js'
 import { agents, pluginContext, root, sessions } from './framework.js'
 import { textOf } from './mending/content.js'
 import { unsupported } from './notes.js'
+import { service } from './services/demand.js'
 
 /** @type {any} */
 export let agent
@@ -31,7 +32,10 @@ export async function startAgent(cwd) {
   const created = {
     id,
     session,
-    options: {},
+    // The host's model is out of reach; this is the one that the sandbox's `llm` answers with.
+    get options() {
+      return service('agentDefaultModel').currentSelection()
+    },
     status: 'idle',
     inject,
     inbox: new Inbox(session, { inserted: inject, discarded() {}, claimed() {} }),

@@ -9,6 +9,7 @@ import { runCommand } from './requests/command.js'
 import { prompt, publish } from './requests/conversation.js'
 import { abandon, after, before } from './requests/foreign.js'
 import { describe } from './requests/manifest.js'
+import { withinTurn } from './turns.js'
 
 /** @type {Promise<void> | undefined} */
 let loading
@@ -24,6 +25,9 @@ const onceLoaded = handler => async (params, signal) => {
   return handler(params, signal)
 }
 
+/** @param {import('./channel.js').Handler} handler */
+const inTurn = handler => onceLoaded((params, signal) => withinTurn(() => handler(params, signal)))
+
 // A worker that is handed the heap flags refuses to start.
 process.execArgv = []
 // One forgotten promise should not cost the calls that are in flight.
@@ -37,11 +41,11 @@ serve({
   },
   syntax: ({ code }) => checkSyntax(code),
   stop,
-  call: onceLoaded(call),
+  call: inTurn(call),
   command: onceLoaded(runCommand),
   prompt: onceLoaded(prompt),
   events: onceLoaded(publish),
-  'hook/before': onceLoaded(before),
+  'hook/before': inTurn(before),
   'hook/after': onceLoaded(after),
   'hook/abandon': onceLoaded(abandon),
 })

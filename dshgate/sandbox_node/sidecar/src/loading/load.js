@@ -5,6 +5,7 @@ import { watchDenials } from '../denials/watch.js'
 import { FiberState, pluginContext, root, tools } from '../framework.js'
 import { mendPrompts } from '../mending/prompts.js'
 import { pluginOf, requiredServices } from '../mending/plugins.js'
+import { mendReleases } from '../mending/releases.js'
 import { mendSystemQueries } from '../mending/system.js'
 import { mendRegistrations } from '../mending/tools.js'
 import { fileOf, importFile, importRow, interceptImports, readPackage } from '../modules/imports.js'
@@ -13,6 +14,7 @@ import { shareWithWorkers } from '../modules/workers.js'
 import { messageOf } from '../notes.js'
 import { extendPipeline } from '../requests/foreign.js'
 import { anticipate, demand, provideAbsentServices, startOnDemand, whyAbsent } from '../services/demand.js'
+import { measureLog } from '../turns.js'
 import { evaluateDynamic } from './dynamic.js'
 import { fibers, missingServices, observe, quiet, registeredAnything } from './observe.js'
 import { planRows, pluginRows } from './rows.js'
@@ -114,6 +116,7 @@ export async function load({ packages, config, rows, settings, workspace, secret
     settings: settings ?? {},
   })
   Object.assign(process.env, secrets)
+  root.baseUrl = `file://${process.env.DSH_HOME ?? ''}/` // what plugins resolve their neighbours from
   const sources = packages.map((/** @type {any} */ source) =>
     source.root ? readPackage(source.name, source.root) : source,
   )
@@ -122,6 +125,8 @@ export async function load({ packages, config, rows, settings, workspace, secret
 
   mendRegistrations(tools)
   mendPrompts()
+  mendReleases()
+  measureLog()
   beforeBuiltin(['os'], mendSystemQueries)
   beforeBuiltin(['worker_threads'], shareWithWorkers)
   extendPipeline()

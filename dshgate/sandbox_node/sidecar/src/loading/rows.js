@@ -1,7 +1,8 @@
 // Rows: dsh's unit of configuration. Each names a module and its config; patch files add and change them.
+import { existsSync } from 'node:fs'
 import path from 'node:path'
-import { readText } from '../modules/imports.js'
-import { SCOPE, shared } from '../modules/shared.js'
+import { packageName, readText } from '../modules/imports.js'
+import { SCOPE, isShared, shared } from '../modules/shared.js'
 import { isRecord } from '../mending/schemas.js'
 import { note } from '../notes.js'
 import { BUILTIN_ROWS, PROFILE_ROWS, SERVICE_ROWS } from '../services/catalogue.js'
@@ -115,6 +116,7 @@ export function planRows(packages, config, overrides) {
         else changes.push(() => applyPatch(item, source))
       }
     }
+    if (patch) mendFormerName(source, packages)
     if (source === packages[0]) first = pluginRows[0]
   }
   for (const change of changes) change()
@@ -130,6 +132,23 @@ export function planRows(packages, config, overrides) {
     row.config = overlay(row.config, override.config)
     row.disabled = override.disabled ?? row.disabled
   }
+}
+
+/**
+ * A package that was renamed or put in a scope may still load itself by its old name, which in dsh is
+ * the name that it is installed under. That is the case when its rows name one package, found nowhere.
+ * @param {import('../modules/imports.js').Package} bundle
+ * @param {object[]} packages
+ */
+function mendFormerName(bundle, packages) {
+  const rows = pluginRows.filter(row => row.bundle === bundle && !isShared(row.name))
+  const [name, ...others] = new Set(rows.map(row => packageName(row.name)))
+  if (!name || others.length || name.startsWith('.') || !(bundle.manifest.main || bundle.manifest.exports))
+    return
+  if (packages.some(source => 'name' in source && source.name === name)) return
+  if (existsSync(path.join(bundle.root, 'node_modules', name))) return
+  note(`Its patch file loads "${name}", which is taken to be the package itself, ${bundle.name}.`)
+  for (const row of rows) row.name = bundle.name + row.name.slice(name.length)
 }
 
 /** @param {string} name */

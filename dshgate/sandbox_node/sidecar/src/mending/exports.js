@@ -21,9 +21,12 @@ export function absentExports(source, specifier, exports) {
 /**
  * @param {string} specifier
  * @param {string} name
+ * @param {boolean} carried whether dshgate has the package at all
  */
-export function standIn(specifier, name) {
-  const problem = `${specifier} ${DSH_VERSION} has no export "${name}"; the plugin was written for another dsh release`
+export function standIn(specifier, name, carried) {
+  const problem = carried
+    ? `${specifier} ${DSH_VERSION} has no export "${name}"; the plugin was written for another dsh release`
+    : `dshgate does not carry ${specifier}, whose "${name}" the plugin imports; the package can go in \`with\``
   note(`${problem}. Whatever uses that export fails.`)
   const fail = () => {
     throw new Error(problem)

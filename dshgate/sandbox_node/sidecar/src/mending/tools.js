@@ -1,19 +1,9 @@
 // Tool definitions from other dsh releases, brought to the shape that this one registers.
 import { snapshotJsonValue } from '@deepseek-ai/dsh-session'
-import { assertSupportedJsonSchema, defineTool as defineStrictly } from '@deepseek-ai/dsh-tools'
+import { defineTool as defineStrictly } from '@deepseek-ai/dsh-tools'
 import { messageOf } from '../notes.js'
 import { blocksOf } from './content.js'
 import { parameterSchema } from './schemas.js'
-
-/** @param {any} schema */
-function outputSchema(schema) {
-  try {
-    assertSupportedJsonSchema(schema)
-    return schema
-  } catch {
-    return {} // only the rendered text leaves the sandbox, so an unusable schema loses nothing
-  }
-}
 
 /**
  * dsh refuses a value with an undefined field or a Date, which JSON has one way to write.
@@ -59,7 +49,8 @@ function mend(definition) {
     parameters: parameterSchema(parameters),
     // Without presentationMeta: it is for dsh's own interface, and a fault in it would fail the call.
     output: {
-      schema: outputSchema(output?.schema),
+      // Only the rendered text leaves the sandbox, so a value that strays from its schema misleads nobody.
+      schema: {},
       render: (/** @type {any[]} */ ...args) => asJson(blocksOf(render.apply(output, args))),
     },
     execute: async (/** @type {any[]} */ ...args) => asJson(await body.apply(definition, args)),

@@ -35,12 +35,15 @@ export function fileOf({ root, manifest }, subpath) {
   return requireFile.resolve(path.join(root, exported || (subpath === '.' ? './' : subpath)))
 }
 
+/** @param {string} specifier */
+const exportsOf = specifier => (isShared(specifier) ? shared(specifier) : {})
+
 /**
  * @param {string} specifier
  * @param {string | undefined} parentURL
  */
 function toShared(specifier, parentURL) {
-  const absent = absentExports(sources.get(parentURL ?? '') ?? '', specifier, shared(specifier))
+  const absent = absentExports(sources.get(parentURL ?? '') ?? '', specifier, exportsOf(specifier))
   return {
     url: SHARED_URL + specifier + (absent.length ? `?${absent}` : ''),
     format: 'module',
@@ -67,6 +70,10 @@ function resolve(specifier, context, next) {
       }
     if (isShared(specifier)) return toShared(specifier, context.parentURL)
     if (FORMER_NAMES.has(specifier)) return toShared(SCOPE + specifier, context.parentURL)
+    // dsh's installation holds far more packages, and a plugin may need this one for a single feature.
+    const source = sources.get(context.parentURL ?? '') ?? ''
+    if (name.startsWith(`${SCOPE}dsh-`) && absentExports(source, specifier, {}).length)
+      return toShared(specifier, context.parentURL)
     const cure = name.startsWith(SCOPE)
       ? `dshgate's copy of dsh ${DSH_VERSION} does not have it; add the package to \`with\``
       : "install the package's dependencies, then pin it again"
@@ -83,7 +90,7 @@ function resolve(specifier, context, next) {
  */
 function facade(url) {
   const [specifier, absent] = url.slice(SHARED_URL.length).split('?')
-  const names = [...Object.keys(shared(specifier)), ...(absent?.split(',') ?? [])]
+  const names = [...Object.keys(exportsOf(specifier)), ...(absent?.split(',') ?? [])]
   const fields = [...new Set(names)].filter(name => name !== '__esModule' && name !== 'default')
   return `const m = globalThis[Symbol.for('${HANDOVER}')](${JSON.stringify(specifier)}, ${JSON.stringify(absent)})
     const {${fields.map((name, index) => `${JSON.stringify(name)}: v${index}`)}} = m
@@ -100,8 +107,10 @@ export function interceptImports(packages, inspect) {
   for (const entry of packages) pinned.set(entry.name, entry)
   Object.defineProperty(globalThis, Symbol.for(HANDOVER), {
     value: (/** @type {string} */ specifier, /** @type {string | undefined} */ absent) => ({
-      ...shared(specifier),
-      ...Object.fromEntries(absent?.split(',').map(name => [name, standIn(specifier, name)]) ?? []),
+      ...exportsOf(specifier),
+      ...Object.fromEntries(
+        absent?.split(',').map(name => [name, standIn(specifier, name, isShared(specifier))]) ?? [],
+      ),
     }),
   })
   registerHooks({

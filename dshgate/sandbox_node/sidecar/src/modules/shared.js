@@ -15,14 +15,15 @@ import { chunkName } from './chunk-name.js'
 
 export const SCOPE = '@deepseek-ai/'
 
+// The added names are later releases'.
 const core = {
   cordis,
   cosmokit,
   schemastery,
   'dsh-agent': agent,
-  'dsh-llm': llm,
+  'dsh-llm': { ...llm, ToolCallId: llm.CallId },
   'dsh-scope': scope,
-  'dsh-session': session,
+  'dsh-session': { ...session, SessionSeq: Number, SessionLogOffset: Number },
   'dsh-system-prompt': systemPrompt,
   'dsh-timeout': timeout,
   'dsh-tools': { ...tools, defineTool },

@@ -6,19 +6,14 @@ import {
   createToolResultMessage,
   createUserMessage,
 } from '@deepseek-ai/dsh-llm'
-import { agent, renewAgent } from '../agent.js'
+import { agent } from '../agent.js'
 import { root, systemPrompt } from '../framework.js'
 import { textOf } from '../mending/content.js'
 import { frameworkSections } from '../mending/prompts.js'
+import { endTurn, position, startTurn } from '../turns.js'
 
-/** A session keeps its whole log in memory. Past this many characters, the next turn begins a new one. */
-const LARGEST_SESSION = 8 * 1024 * 1024
-const EVENT_OVERHEAD = 256
 const ON_SURFACE = { surfaceOp: 'append' }
 
-let logged = 0
-let turn = 0
-let step = 1
 /** @type {Promise<unknown>} batches are told in the order in which they came */
 let backlog = Promise.resolve()
 
@@ -29,26 +24,19 @@ const userMessage = text => createUserMessage({ content: textBlocks(text), sourc
 
 /** @type {Record<string, (event: any) => unknown>} */
 const TELL = {
-  async 'turn/start'() {
-    if (logged > LARGEST_SESSION) {
-      logged = turn = 0
-      await renewAgent()
-    }
-    step = 1
-    agent.session.append('turn/start', { turn: ++turn })
-  },
+  'turn/start': () => startTurn('host'),
   'user/message': ({ text }) => agent.session.append('user/message', userMessage(text), ON_SURFACE),
   'assistant/message'({ text }) {
     const message = createAssistantMessage({
       content: textBlocks(text),
       source: { provider: 'host', model: 'host' },
     })
-    agent.session.append('assistant/message', { turn, step: step++, message }, ON_SURFACE)
+    agent.session.append('assistant/message', { ...position, message }, ON_SURFACE)
+    position.step++
   },
   'tool/call': ({ callId, name, arguments: args }) =>
     agent.session.append('tool/call', {
-      turn,
-      step,
+      ...position,
       callId,
       name,
       arguments: typeof args === 'string' ? args : JSON.stringify(args ?? {}),
@@ -59,15 +47,15 @@ const TELL = {
       content: textBlocks(text),
       isError: Boolean(isError),
     })
-    agent.session.append('tool/result', { turn, step, message }, ON_SURFACE)
+    agent.session.append('tool/result', { ...position, message }, ON_SURFACE)
   },
   async 'turn/end'() {
     const stopping = agentEvents(root, agent).serial('agent/turn-stopping', {
-      turn,
+      turn: position.turn,
       signal: new AbortController().signal,
     })
     await stopping.catch(error => console.error(error))
-    agent.session.append('turn/end', { turn, reason: { kind: 'completed' } })
+    endTurn()
   },
   'agent/status'({ status }) {
     agent.status = status
@@ -79,7 +67,6 @@ const TELL = {
 export async function publish({ events }) {
   const told = backlog.then(async () => {
     for (const event of events) {
-      logged += JSON.stringify(event).length + EVENT_OVERHEAD
       if (Object.hasOwn(TELL, event.type)) await TELL[event.type](event)
     }
   })
@@ -110,7 +97,7 @@ async function sections(signal) {
  */
 async function appendedMessages(text, signal) {
   const messages = text ? [userMessage(text)] : []
-  const payload = { messages: [...messages], turn: Math.max(turn, 1), step: 1, signal }
+  const payload = { messages: [...messages], turn: Math.max(position.turn, 1), step: 1, signal }
   const decision = await agentEvents(root, agent).waterfall('agent/pre-step', payload, async () => ({
     kind: 'enter',
     messages: payload.messages,

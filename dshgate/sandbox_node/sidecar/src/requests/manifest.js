@@ -14,7 +14,7 @@ const HOOKS = ['tools/pre-execute', 'tools/execute', 'tools/post-execute', 'tool
 const RAISED = /^(session\/event|agent\/(status|session-start|pre-step|turn-stopping))$/
 /** Raised by services inside the sandbox, so they need nothing from the host. */
 const LOCAL =
-  /^(internal|fs|settings|credentials|domain|storage|llm|approval|system-prompt)\/|\/change$|^(agent|session)\/(created|disposed)$/
+  /^(internal|fs|settings|credentials|domain|storage|llm|approval|subagent|system-prompt)\/|\/change$|^(agent|session)\/(created|disposed)$/
 const PROMPT_SOURCES = [
   'systemPrompt.section()',
   'systemPrompt.context()',
@@ -98,6 +98,16 @@ function noteNoTools(labels) {
   note(`It registers no tool, ${what}. ${cure}`)
 }
 
+/** @param {{name: string}[]} offered */
+function noteHiddenTools(offered) {
+  const names = new Set(offered.map(tool => tool.name))
+  const hidden = tools
+    .schemas()
+    .filter(tool => !names.has(tool.name))
+    .map(tool => tool.name)
+  if (hidden.length) note(`It hides these tools from the agent itself: ${hidden.slice(0, 8).join(', ')}.`)
+}
+
 export async function describe() {
   await settle()
   const labels = effectLabels()
@@ -135,6 +145,7 @@ export async function describe() {
       note(`\`settings\` names "${namespace}", which the plugin has not registered.`)
   }
   notePackages()
+  noteHiddenTools(manifest.tools)
   await noteFibers()
   if (![manifest.tools, manifest.hooks, manifest.skills, manifest.needs].some(list => list.length))
     noteNoTools(labels)

@@ -1,6 +1,6 @@
 // Starts each service when a plugin first reaches for it, so that one which needs only tools pays for no other.
 import { resolveConfig, symbols } from '@deepseek-ai/cordis'
-import { construct, isPlugins, pluginContext, root } from '../framework.js'
+import { agents, construct, isPlugins, pluginContext, root } from '../framework.js'
 import { given, interpolate } from '../loading/values.js'
 import { shared } from '../modules/shared.js'
 import { messageOf, note } from '../notes.js'
@@ -9,7 +9,9 @@ import { ABSENT_SERVICES, MIXINS, SERVICE_ROWS } from './catalogue.js'
 
 /** @typedef {import('./catalogue.js').ServiceRow} ServiceRow */
 
-const LOOKUP = /\bget\??\.?\(\s*["'`](\w+)["'`]/g
+const SLOW = SERVICE_ROWS.filter(row => row.slow).map(row => row.service)
+/** A slow service's name in quotes, wherever it is then passed, or as a property of a context. */
+const LOOKUP = new RegExp(`(?:["']|\\(\`|\\bctx\\??\\.)(${SLOW.join('|')})\\b`, 'g')
 
 /** @type {Set<ServiceRow>} */
 export const startedRows = new Set()
@@ -71,8 +73,7 @@ export function service(name) {
  * @param {string} source
  */
 export function anticipate(source) {
-  for (const [, name] of source.matchAll(LOOKUP))
-    if (SERVICE_ROWS.some(row => row.slow && row.service === name)) demand(name)
+  for (const [, name] of source.matchAll(LOOKUP)) demand(name)
 }
 
 /**
@@ -117,6 +118,13 @@ export function startOnDemand() {
     demand(owner ?? name)
     return owner && runningService(owner) ? Reflect.get(ctx, name) : next()
   })
+  // An agent that a plugin creates runs on dsh's own loop, inside the sandbox.
+  const registry = /** @type {any} */ (agents)
+  const { requireFactory } = registry
+  registry.requireFactory = function () {
+    if (!this.factory) demand('agentLoop')
+    return requireFactory.call(this)
+  }
   // dsh's own services look for each other too, and do without; only the tool pipeline's approval must be there.
   const get = root.reflect.get
   root.reflect.get = function (/** @type {string} */ name, /** @type {boolean | undefined} */ strict) {

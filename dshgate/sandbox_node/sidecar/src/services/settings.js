@@ -1,6 +1,6 @@
 // Settings that last in the plugin's home. The policy's `settings` win over what is stored.
 import { Service } from '@deepseek-ai/cordis'
-import Settings from '@deepseek-ai/dsh-settings'
+import Settings, { installSettingsSection } from '@deepseek-ai/dsh-settings'
 import { given, interpolate } from '../loading/values.js'
 import { isRecord } from '../mending/schemas.js'
 import { readDocument, storeInDocument } from './home-document.js'
@@ -58,6 +58,14 @@ export default class HomeSettings extends Settings {
     const forced = interpolate(given.settings[namespace])
     const withForced = new Proxy(schema, { apply: (_, __, [value]) => schema(merge(value, forced)) })
     return super.register(namespace, forced ? withForced : schema, options)
+  }
+
+  /**
+   * Later releases' name for `installSettingsSection`.
+   * @param {Parameters<typeof installSettingsSection>} args
+   */
+  installSection(...args) {
+    installSettingsSection(...args)
   }
 
   /** Each namespace's values, less those that its schema marks as secret. */

@@ -108,3 +108,13 @@ def test_simulated_systems_get_their_cure(monkeypatch, setting, value, layer, er
     assert cure not in cures.cure_for(layer, error)
     monkeypatch.setattr(cures, "_read", lambda path: value if path.endswith(setting) else "")
     assert cure in cures.cure_for(layer, error)
+
+
+@pytest.mark.root
+def test_a_host_proc_mounted_as_on_wsl2_still_gives_a_proc(site):
+    def remount():
+        unshare(CLONE_NEWNS)
+        kernel.mount_setattr(kernel.open_without_links("/"), 0, recursive=True)
+        subprocess.run(["mount", "-o", "remount,bind,noatime", "/proc"], check=True)
+
+    assert "its own processes only" in run(site, remount, "doctor").stdout

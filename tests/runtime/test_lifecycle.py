@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from dshgate.gateway.runtime.gateway import Gateway
+from dshgate.gateway.runtime.messages import Caller
 from dshgate.gateway.trust.audit import read_records
 from tests.support.jail import CALLER, EVALUATE, deploy_js, is_alive, js, regrant, until
 
@@ -149,3 +150,50 @@ async def test_a_secret_of_several_lines_is_scrubbed_from_the_log(site):
         code = "for (const line of process.env.KEY.split('\\n')) { console.log(line); await sleep(50) }"
         assert (await js(gateway, code)).ok
     assert site.state.log(site.policy, "p").read_text().endswith(" [secret KEY]\n")
+
+
+async def test_a_call_that_waits_for_a_start_is_withdrawn_too(site):
+    deploy_js(site)
+    async with serving(site) as gateway:
+        waiting = asyncio.create_task(js(gateway, "return 1"))
+        await asyncio.sleep(0)
+        regrant(site, tools={"js": "deny"})
+        gateway.follow_edits()
+        assert (await waiting).status == 3
+
+
+async def test_an_eager_plugin_is_tried_again_after_a_failed_start(site):
+    deploy_js(site, start="eager", files={"read": "./later"})
+    async with serving(site) as gateway:
+        await until(lambda: "does not exist" in gateway.plugins["p"].trouble)
+        (site.folder / "later").mkdir()
+        await until(lambda: gateway.plugins["p"].running)
+
+
+async def test_a_state_folder_that_cannot_be_written_fails_the_call_by_name(site):
+    deploy_js(site)
+    (site.state.of_policy(site.policy) / "logs").touch()
+    async with site.gateway() as gateway:
+        result = await js(gateway, "return 1")
+    assert result.status == 4 and "logs" in result.text
+
+
+async def test_a_vault_value_stays_out_of_the_log_and_the_denials(site):
+    deploy_js(site, host=["vault"])
+    code = "console.log('got hunter2-value'); fs.readFileSync('/srv/hunter2-value')"
+    async with site.gateway() as gateway:
+        result = await gateway.call("js", {"code": code}, Caller("test", vault={"@{pw}": "hunter2-value"}))
+    assert [denial.target for denial in result.denials] == ["/srv/@{pw}"]
+    assert site.state.log(site.policy, "p").read_text().endswith(" got @{pw}\n")
+
+
+def test_hooks_takes_a_sandboxed_tool_under_hologramagents_name(site):
+    guard = site.plugin("guard", "ctx.tools.guard(() => 'no')", hooks={"tools": ["js"], "may": ["deny"]})
+    site.deploy({"guard": guard, "p": site.plugin("p", EVALUATE)})
+    assert site.run("hooks", "dsh_js").stdout.startswith("deny")
+
+
+def test_a_weak_password_does_not_garble_the_frame(site):
+    deploy_js(site, secrets={"KEY": {"from_env": "KEY", "reveal": True}})
+    result = site.call("js", {"code": "return `is ${process.env.KEY}`"}, env={"KEY": "tex"}, status=0)
+    assert result["content"] == [{"type": "text", "text": "is [secret KEY]"}]

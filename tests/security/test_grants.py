@@ -178,3 +178,54 @@ def test_paths_resolve_as_the_kernel_resolves_them(tmp_path):
         assert all(str(Path(link).readlink()) == target for link, target in resolved.links.items())
 
     check()
+
+
+@pytest.mark.parametrize(
+    "burial",
+    [
+        "for (let i = 0; i < 2100; i++) fs.writeFileSync(`pad${i}`, '')",
+        "fs.chmodSync('repo', 0)",
+        "fs.symlinkSync('.ssh', '.ssh')",
+    ],
+)
+async def test_a_plugin_cannot_bury_what_is_guarded_and_start_again(site, burial):
+    (site.workspace / "repo/.git").mkdir(parents=True)
+    (site.workspace / "repo/.npmrc").write_text("secret")
+    deploy_js(site, files={"write": "./workspace"})
+    dig = """fs.chmodSync('repo', 0o755)
+        const works = action => { try { action(); return true } catch { return false } }
+        return [() => fs.readFileSync('repo/.npmrc'), () => fs.mkdirSync('repo/.git/hooks'),
+                () => fs.mkdirSync('repo/src')].map(works)"""
+    site.call("js", {"code": burial}, status=0)
+    result = site.call("js", {"code": dig})
+    (site.workspace / "repo").chmod(0o755)
+    if "chmod" in burial:
+        assert result["status"] == 4 and "restore its mode" in result["text"]
+        result = site.call("js", {"code": dig})
+    assert result["text"] == "[false,false,true]"
+
+
+async def test_a_read_grant_takes_nothing_from_a_write_grant(site):
+    (site.workspace / "docs").mkdir()
+    deploy_js(site)
+    files = {"write": "./workspace", "read": "./workspace/docs"}
+    assert (await js_once(site, "fs.writeFileSync('a', ''); fs.renameSync('a', 'docs/a')", files=files)).ok
+
+
+async def test_a_grant_of_etc_keeps_the_sandboxs_own_files_and_hides_shadow(site):
+    deploy_js(site)
+    keys = {"files": {"read": "/etc"}, "exec": ["git"]}
+    assert (await js_once(site, "return fs.readFileSync('/etc/passwd') + ''", **keys)).text.startswith(
+        "plugin:"
+    )
+    assert (await js_once(site, "return fs.readdirSync('/etc').includes('shadow')", **keys)).text == "true"
+    assert not (await js_once(site, "fs.openSync('/etc/shadow')", **keys)).ok
+
+
+@pytest.mark.parametrize("grant", ["./workspace", "."])
+async def test_a_granted_workspace_that_a_clone_lacks_is_made(site, grant):
+    deploy_js(site)
+    site.workspace.rmdir()
+    assert (await js_once(site, "return process.cwd()", files={"read": grant})).text == str(site.workspace)
+    missing = await js_once(site, "return 1", files={"read": "./missing"})
+    assert missing.status == 4 and "does not exist" in missing.text

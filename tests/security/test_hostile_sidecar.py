@@ -127,3 +127,14 @@ def test_a_bare_string_is_mended():
     assert read_result("p", {"isError": False, "content": "hi"}, 9).content == [
         {"type": "text", "text": "hi"}
     ]
+
+
+async def test_a_denial_that_is_no_path_is_dropped_unread(gateway):
+    notice = "send({ method: 'denied', params: { kind: 'read', target: '/a'.repeat(%d) } })"
+    assert not (await js(gateway, RAW + notice % 5000, "bad_js")).denials
+    assert (await js(gateway, RAW + notice % 5, "bad_js")).denials
+
+
+def test_commas_within_text_are_not_values():
+    message = {"text": 'a,"[\\' * 1_200_000}
+    assert list(Frames().feed(json.dumps(message).encode() + b"\n")) == [message]

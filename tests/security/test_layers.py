@@ -167,3 +167,16 @@ async def test_under_root_a_new_file_belongs_to_the_grants_owner(site):
     assert (await js_once(site, "fs.writeFileSync('made', '')", files={"write": "./workspace"})).ok
     made = (site.workspace / "made").stat()
     assert (made.st_uid, made.st_gid) == (1234, 1235)
+
+
+@pytest.mark.root
+async def test_under_root_a_file_of_another_group_can_be_written(site):
+    deploy_js(site)
+    (site.workspace / "shared").touch()
+    os.chown(site.workspace / "shared", 0, 50)
+    assert (await js_once(site, "fs.writeFileSync('shared', 'x')", files={"write": "./workspace"})).ok
+
+
+async def test_a_launcher_that_cannot_start_says_why(site):
+    with altered_launcher("import no_such_module"), pytest.raises(JailError, match="no_such_module"):
+        await python(site, "")

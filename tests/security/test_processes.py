@@ -1,7 +1,9 @@
 """A plugin starts only the programs that it is granted, and they share its sandbox."""
 
 import json
+import os
 import shutil
+import struct
 import sys
 
 import pytest
@@ -46,8 +48,8 @@ async def test_a_file_grant_lets_nothing_be_executed(site, grant):
     tools = site.folder / "tools"
     tools.mkdir()
     program = shutil.copy(shutil.which("echo"), tools)
-    assert (await js_once(site, run(program, "hi"), exec=["git"], files={grant: tools})).text == "EACCES"
     assert (await js_once(site, run(program, "hi"), exec=[program])).text == "hi\n"
+    assert (await js_once(site, run(program, "hi"), exec=["git"], files={grant: tools})).text == "EACCES"
 
 
 async def test_a_child_has_the_same_files_and_limits(site):
@@ -100,3 +102,57 @@ async def test_ordinary_node_code_survives_the_filter(site):
             return [await first(worker), await first(fork('/tmp/copy.cjs')), piped.error ?? `${piped.stdout}`,
                     Object.keys(require('os').networkInterfaces()), process.memoryUsage().rss > 0]"""
         assert json.loads((await js(gateway, code)).text) == ["worker", "forked", "piped", ["lo"], True]
+
+
+def elf_with_loader(loader):
+    name = os.fsencode(loader) + b"\0"
+    header = b"\x7fELF\x02".ljust(32, b"\0") + struct.pack("<Q14xHH6x", 64, 56, 1)
+    return header + struct.pack("<I4xQ16xQ16x", 3, 120, len(name)) + name
+
+
+@pytest.mark.parametrize("planted", ["program", "loader"])
+async def test_nothing_that_a_plugin_wrote_is_run_to_find_a_programs_libraries(site, monkeypatch, planted):
+    folders = {"program": site.root / "bin", "loader": site.root / "lib"}
+    program, loader, marker = folders["program"] / "true", folders["loader"] / "ld", site.root / "ran"
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+
+    def install():
+        program.write_bytes(elf_with_loader(loader))
+        loader.write_text(f"#!/bin/sh\n: > {marker}\n")
+        for path in (program, loader):
+            path.chmod(0o755)
+
+    for folder in folders.values():
+        folder.mkdir()
+    regrant(site, exec=["true"], files={"write": folders[planted]})
+    async with site.gateway() as gateway:
+        assert "status 0" in (await js(gateway, "process.exit()")).text
+        install()
+        await js(gateway, "return 1")
+    await js_once(site, "return 1", exec=[program])
+    assert not marker.exists()
+    site.state.of_policy(site.policy).joinpath("writable").unlink()  # as if the deployer had installed it
+    await js_once(site, "return 1", exec=[program])
+    assert marker.exists()
+
+
+async def test_a_program_in_a_home_does_not_bring_the_users_data(site):
+    data = {}
+    for prefix in (site.home / ".local", site.root / "opt"):
+        for folder in ("bin", "share/show"):
+            (prefix / folder).mkdir(parents=True)
+        (prefix / "share/show/data").write_text("data")
+        program = shutil.copy(shutil.which("cat"), prefix / "bin/show")
+        program.chmod(0o744)
+        data[prefix.name] = (
+            await js_once(site, run(program, prefix / "share/show/data"), exec=[program])
+        ).text
+    assert data == {".local": "1", "opt": "data"}
+
+
+async def test_a_damaged_program_is_named(site):
+    program = site.root / "damaged"
+    program.write_bytes(elf_with_loader("/lib/ld.so")[:70])
+    program.chmod(0o755)
+    result = await js_once(site, "return 1", exec=[program])
+    assert result.status == 4 and "damaged executable" in result.text

@@ -8,7 +8,6 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from dshgate.gateway.errors import CallFailed, GatewayError, Refused
@@ -36,8 +35,7 @@ class Call:
     ) -> None:
         self._entry, self._plugin, self._arguments, self._caller = entry, entry.plugin, arguments, caller
         self._facilities, self._hooks, self._approvals = facilities, hooks, approvals
-        masking = partial(mask, vault=caller.vault) if caller.vault else None
-        self._exchange = Exchange(entry.own_name, self._approve_for_plugin, masking)
+        self._exchange = Exchange(entry.own_name, self._approve_for_plugin)
         self._refusal: Refused | None = None
 
     async def run(self, current: Callable[[str], Entry | None]) -> CallResult:
@@ -76,7 +74,7 @@ class Call:
             raise Refused(f"{name} is over its `rate` of {entry.limiter.rate}; try again in {wait:.1f} s")
 
     def _masked(self, text: str) -> str:
-        return self._exchange.mask(text) if self._exchange.mask else text
+        return str(mask(text, self._caller.vault))
 
     def _denied(self, kind: str, target: str, message: str) -> Refused:
         denial = explain(self._facilities.deployment, self._plugin.name, kind, target)
@@ -118,8 +116,10 @@ class Call:
     async def _forward(self, review: Review | None) -> CallResult:
         plugin, name, timeout = self._plugin, self._entry.own_name, self._entry.tool.timeout
         contexts: list[str] = []
+        if self._caller.vault:
+            plugin.entrust(self._caller.vault)
         try:
-            if name.startswith("/"):
+            if self._entry.is_command:
                 reply = await plugin.request(
                     "command", {"name": name[1:], **self._arguments}, timeout, self._exchange
                 )

@@ -39,10 +39,16 @@ def _check_length(frame: bytes | bytearray) -> None:
         raise Breach(f"it sent a frame of over {MAX_FRAME >> 20} MiB")
 
 
+def _count_values(frame: bytes | bytearray) -> int:
+    """About how many a frame holds: its commas and openings, outside strings."""
+    pieces = bytes(frame).replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_VALUES)
+    return sum(map(b"".join(pieces[::2]).count, (b",", b"[", b"{"))) + len(pieces) // 4
+
+
 def _parse(frame: bytes | bytearray) -> dict[str, Any]:
     if len(frame) > 2 * MAX_VALUES:
         _check_length(frame)
-        if sum(map(frame.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        if _count_values(frame) > MAX_VALUES:
             raise Breach(f"it sent a frame of over {MAX_VALUES:,} values")
     try:
         message = orjson.loads(frame)  # bounds the depth, and refuses NaN and bad UTF-8

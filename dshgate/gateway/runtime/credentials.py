@@ -2,9 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from dshgate.gateway.runtime.paths import lineage, resolve, within
+from dshgate.gateway.errors import LaunchFailed
+from dshgate.gateway.runtime.paths import enclosing, lineage, resolve, within
 
 # Hidden under these names in any folder that is searched. A second part is a file within the first.
 _BY_NAME: dict[str, tuple[str, ...]] = {
@@ -32,12 +34,18 @@ def _named(folder: str, name: str) -> list[str]:
     return [f"{folder}/{name}/{part}" for part in _BY_NAME[name]] or [f"{folder}/{name}"]
 
 
+def _real(paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
+        with suppress(OSError):  # a link that loops leads to nothing
+            yield resolve(path).real
+
+
 def _known() -> list[str]:
     """At their real places, so that a credential folder which is a link is hidden where it lives."""
     home, dsh_home = os.path.expanduser("~"), os.environ.get("DSH_HOME")
     paths = [*_ABSOLUTE, *(path for name in _BY_NAME for path in _named(home, name))]
     paths += [os.path.abspath(f"{dsh_home}/{part}") for part in _BY_NAME[".dsh"] if dsh_home]
-    return [resolve(path).real for path in paths]
+    return list(_real(paths))
 
 
 def _by_name_above(path: str) -> Iterator[str]:
@@ -53,6 +61,11 @@ def is_credential(path: str) -> bool:
 
 def is_in_repository(path: str) -> bool:
     return REPOSITORY in path.split("/")
+
+
+def is_left_out(path: str) -> bool:
+    """Whether only a grant of its own path reaches it."""
+    return is_in_repository(path) or is_credential(path)
 
 
 def _search(grant: str) -> Iterator[tuple[str, str]]:
@@ -73,7 +86,7 @@ def _search(grant: str) -> Iterator[tuple[str, str]]:
                     elif depth < SEARCH_DEPTH and entry.name != "node_modules":
                         folders += [(entry.path, depth + 1)] * entry.is_dir(follow_symlinks=False)
         except OSError:
-            continue  # what the gateway cannot list, the sandbox cannot either
+            continue
 
 
 def _kernel_mounts() -> Iterator[str]:
@@ -84,20 +97,36 @@ def _kernel_mounts() -> Iterator[str]:
                 yield os.fsdecode(point.decode("unicode_escape").encode("latin-1"))
 
 
-def carve_outs(grants: list[str]) -> tuple[set[str], set[str]]:
+def names_near(grant: str) -> set[str]:
+    """The well-known entries that a search of this grant finds, as they are named."""
+    return {f"{folder}/{name}" for folder, name in _search(grant)}
+
+
+def _exists(path: str) -> bool:
+    """A plugin can close a folder of its own to the gateway, and open it again once it runs."""
+    try:
+        os.stat(path)
+    except PermissionError:
+        raise LaunchFailed(
+            f"{path} must be guarded, but a folder above it is closed; restore its mode"
+        ) from None
+    except OSError:
+        return False
+    return True
+
+
+def carve_outs(grants: set[str], names: set[str]) -> tuple[set[str], set[str]]:
     """The existing real paths beneath these grants that are to be hidden, and those to be read-only."""
-    hidden, frozen = {*_known(), *_kernel_mounts()}, set()
-    for grant in grants:
-        hidden.update(_by_name_above(grant))
-        for folder, name in _search(grant):
-            if name == REPOSITORY:
-                frozen.add(resolve(f"{folder}/{name}").real)
-            else:
-                hidden.update(resolve(path).real for path in _named(folder, name))
 
-    def beneath(paths: set[str]) -> set[str]:
-        return {
-            p for p in paths if p not in grants and any(within(p, g) for g in grants) and os.path.exists(p)
-        }
+    def beneath(paths: Iterable[str]) -> set[str]:
+        return {path for path in paths if path not in grants and enclosing(path, grants)}
 
-    return beneath(hidden), beneath(frozen)
+    standing = [*_known(), *_kernel_mounts(), *(path for grant in grants for path in _by_name_above(grant))]
+    hidden = set(filter(os.path.exists, beneath(standing)))
+    frozen: set[str] = set()
+    for folder, name in map(os.path.split, names):
+        if name == REPOSITORY:
+            frozen.update(filter(_exists, beneath(_real([f"{folder}/{name}"]))))
+        elif name in _BY_NAME:
+            hidden.update(filter(_exists, beneath(_real(_named(folder, name)))))
+    return hidden, frozen

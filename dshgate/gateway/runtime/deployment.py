@@ -7,7 +7,7 @@ from pathlib import Path
 from dshgate.gateway.errors import BadUsage
 from dshgate.gateway.state import State
 from dshgate.gateway.trust import records, signatures
-from dshgate.gateway.trust.lock import Lock, lock_path, parse_lock
+from dshgate.gateway.trust.lock import Lock, lock_path, parse_lock, settled
 from dshgate.policy.models import Policy
 from dshgate.policy.parsing import PolicyError, parse_policy
 
@@ -40,7 +40,8 @@ def _read(path: Path) -> tuple[bytes, bytes | None]:
 
 
 def _parsed(path: Path, policy: bytes, lock: bytes | None) -> tuple[Policy, Lock]:
-    return parse(policy, path), Lock() if lock is None else parse_lock(lock, lock_path(path))
+    parsed = parse(policy, path)
+    return parsed, Lock() if lock is None else settled(parse_lock(lock, lock_path(path)), parsed)
 
 
 def read_deployment(path: Path, state: State) -> Deployment:

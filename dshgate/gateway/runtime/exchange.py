@@ -16,7 +16,7 @@ class Exchange:
 
     tool: str = ""
     approve: Callable[[str], Awaitable[bool]] | None = None
-    mask: Callable[[str], str] | None = None  # takes the host's secrets out of what is recorded
+    withdrawn: bool = False
     denials: list[Denial] = field(default_factory=list)
 
     def note(self, denial: Denial) -> None:

@@ -20,7 +20,6 @@ from dshgate.gateway.runtime.facilities import Facilities
 from dshgate.gateway.runtime.hooks import Hooks
 from dshgate.gateway.runtime.messages import Caller, CallResult, Command, OwnTool, PluginStatus, Tool
 from dshgate.gateway.runtime.skills import skill_tool
-from dshgate.gateway.runtime.slash_commands import command_entries
 from dshgate.gateway.runtime.supervisor import Plugin
 from dshgate.gateway.state import State
 from dshgate.gateway.text import clipped, visible
@@ -57,7 +56,6 @@ class Gateway:
         self.conversation = Conversation(self._all_plugins)
         self.stale_policy = ""  # why the last edit was not taken
         self._catalog = Catalog(())
-        self._commands: dict[str, Entry] | None = None
         self._own_tools: dict[str, OwnTool] = {}
         self._listeners: list[Callable[[], None]] = []
         self._chores: set[asyncio.Task[None]] = set()
@@ -84,12 +82,10 @@ class Gateway:
         await self.facilities.close()
 
     def tools(self) -> list[Tool]:
-        offered = [entry.tool for entry in self._catalog.entries.values() if entry.is_offered]
-        return offered + [own.tool for own in self._own_tools.values()]
+        return self._catalog.offered() + [own.tool for own in self._own_tools.values()]
 
     def commands(self) -> list[Command]:
-        tools = (entry.tool for entry in self._command_entries().values() if entry.is_offered)
-        return [Command(tool.name, tool.plugin, tool.description) for tool in tools]
+        return [Command(each.name[1:], each.plugin, each.description) for each in self._catalog.offered(True)]
 
     def statuses(self) -> list[PluginStatus]:
         return [status.status_of(plugin, self._catalog) for plugin in self._all_plugins()]
@@ -99,22 +95,20 @@ class Gateway:
 
     async def call(self, name: str, arguments: dict[str, Any], caller: Caller) -> CallResult:
         """Never raises. Cancel the task to cancel the call."""
-        return await self._dispatch("call", self._entry, name, arguments, caller)
+        return await self._dispatch("call", name, arguments, caller)
 
     async def run_command(self, name: str, text: str, caller: Caller) -> CallResult:
-        return await self._dispatch("command", self._command, name, {"input": text}, caller)
+        return await self._dispatch("command", f"/{name}", {"input": text}, caller)
 
-    async def _dispatch(
-        self, event: str, find: Callable[[str], Entry | None], name: str, arguments: Any, caller: Caller
-    ) -> CallResult:
+    async def _dispatch(self, event: str, name: str, arguments: Any, caller: Caller) -> CallResult:
         self.follow_edits()
-        entry, digest = find(name), ""
+        entry, digest = self._entry(name), ""
         outcome: int | str = "cancelled"
         try:
             digest = self.audit.digest(_serialised(arguments))
-            if entry:
+            if entry and entry.is_command == (event == "command"):
                 call = Call(entry, arguments, caller, self.facilities, self.hooks, self.approvals)
-                result = await call.run(find)
+                result = await call.run(self._entry)
             elif event == "call" and name in self._own_tools:
                 result = await _run_own(self._own_tools[name], arguments, caller)
             else:
@@ -132,23 +126,12 @@ class Gateway:
     def _entry(self, name: str) -> Entry | None:
         return self._catalog.entries.get(name)
 
-    def _command(self, name: str) -> Entry | None:
-        return self._command_entries().get(name)
-
-    def _command_entries(self) -> dict[str, Entry]:
-        if self._commands is None:
-            self._commands = command_entries(self._all_plugins())
-        return self._commands
-
     def _unknown(self, event: str, name: str) -> Refused:
         kind, known = ("tool", self.tools()) if event == "call" else ("command", self.commands())
         shown = clipped(visible(name), 80)
-        lines = [
-            f"no pinned plugin has a {kind} named {shown}{did_you_mean(shown, [each.name for each in known])}"
-        ]
-        return Refused(
-            "\n".join(lines + [str(p.fault) for p in self.plugins.values() if p.fault and not p.pin][:5])
-        )
+        hint = did_you_mean(shown, [each.name for each in known])
+        unpinned = [str(plugin.fault) for plugin in self.plugins.values() if plugin.fault and not plugin.pin]
+        return Refused("\n".join([f"no pinned plugin has a {kind} named {shown}{hint}", *unpinned[:5]]))
 
     def _all_plugins(self) -> list[Plugin]:
         return [*self.plugins.values(), *(self.dynamic.plugins.values() if self.dynamic else ())]
@@ -163,7 +146,7 @@ class Gateway:
     def _refresh(self) -> None:
         """Bring everything that is derived from the plugins up to date, and tell the host."""
         plugins, before = self._all_plugins(), self._catalog
-        self._catalog, self._commands = Catalog(plugins, before), None
+        self._catalog = Catalog(plugins, before)
         for name, entry in before.entries.items():
             if entry.is_offered and not ((now := self._entry(name)) and now.is_offered):
                 entry.plugin.withdraw({entry.own_name})
@@ -172,7 +155,7 @@ class Gateway:
         ]
         if any(plugin.pin and plugin.pin.skills and "skills" in plugin.rules.host for plugin in plugins):
             own.append(skill_tool(lambda: self.deployment))
-        own += self.dynamic.own_tools() if self.dynamic else []
+        own += map(self.hooks.around, self.dynamic.own_tools()) if self.dynamic else []
         self._own_tools = {each.tool.name: each for each in own}
         self.hooks.refresh()
         self.conversation.refresh()

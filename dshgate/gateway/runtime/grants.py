@@ -79,7 +79,7 @@ class Guard:
         unwritable.add("a recorded policy", *(path for path in others if path.exists()))
         unwritable.add("a trusted key", *signatures.key_paths())
         unwritable.add("`ca_file`", *filter(None, [policy.egress.ca_file]))
-        found = map(programs.find, {name for entry in entries for name in entry.exec})
+        found = (programs.find(name, self.writable) for name in {n for entry in entries for n in entry.exec})
         unwritable.add("a granted program", *filter(None, found))
         unwritable.add("a system folder", *_SYSTEM_FOLDERS)
         unwritable.add("a system folder", *_SYSTEM_PARENTS, inside_too=False)
@@ -132,6 +132,8 @@ def _installation() -> set[str]:
 
 
 def _own_to_hologram(real: str) -> str | None:
+    if within(os.path.dirname(real), f"{_HA_DATA}/plugin_data/dshplgadapter") and not real.endswith(".json"):
+        return None  # the adapter's own data folder may hold the deployer's
     name = real.removeprefix(f"{_HA_DATA}/").partition("/")[0]
     if within(real, HA_KEYS) or any(fnmatch.fnmatchcase(name, pattern) for pattern in HA_OWN):
         return "HologramAgent's own files"

@@ -22,8 +22,10 @@ _TAIL_LINES = 20
 class Log:
     """One plugin's log. It outlasts each sandbox, so that a restart does not renew the rate."""
 
-    def __init__(self, path: Path | None, echo: Callable[[str], None] | None = None) -> None:
-        self._path, self._echo = path, echo
+    def __init__(
+        self, path: Path | None, echo: Callable[[str], None] | None = None, hide: Callable[[str], str] = str
+    ) -> None:
+        self._path, self._echo, self._hide = path, echo, hide
         self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self._allowance, self._refilled = float(BURST_BYTES), time.monotonic()
         self._dropping = False
@@ -35,7 +37,7 @@ class Log:
         if self._dropping and self._allowance < BYTES_PER_SECOND:
             return
         self._dropping, lines = False, []
-        for line in text.removesuffix("\n").split("\n"):
+        for line in self._hide(text).removesuffix("\n").split("\n"):
             lines.append(
                 clipped(visible(line[: LINE_CHARACTERS + 1].removesuffix("\r"), "\t"), LINE_CHARACTERS)
             )

@@ -1,7 +1,7 @@
 """From a plugin's grants to the spec of its jail. Isolation is unconditional: a grant only adds."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,11 @@ def package_root(index: int) -> str:
     return f"{OWN}/packages/{index}"
 
 
+def _make_workspace(real: str) -> None:
+    with suppress(OSError):  # a fresh clone has no empty folders; if this fails, the launch says why
+        os.mkdir(real)
+
+
 class Plan:
     """With `rehearsal`, for code that nobody has reviewed, empty stand-ins take the write grants' places."""
 
@@ -53,8 +58,8 @@ class Plan:
         self._deployment, self._rules = deployment, rules
         self._mounts: dict[str, Mount] = {}
         self._links = dict(_DEVICE_LINKS)
-        self._planted: set[str] = records.ever_writable(deployment.state)
         self._guard = guard_of(deployment)
+        self._tainted = records.ever_writable(deployment.state) | self._guard.writable
         self._add_own(home, trees)
         self._add_files(home if rehearsal else None)  # in the home, where `disk` counts them
         self._search_path = self._add_programs(trees)
@@ -79,10 +84,9 @@ class Plan:
             self._mount("device", f"/dev/{device}", f"/dev/{device}")
 
     def _admit(self, path: Path, write: bool) -> Resolved:
-        resolved = self._guard.admit(path, write, self._planted)
+        resolved = self._guard.admit(path, write, self._tainted)
         if path == self._deployment.policy.workspace:
-            with suppress(OSError):  # a fresh clone has no empty folders
-                os.mkdir(resolved.real)
+            _make_workspace(resolved.real)
         return resolved
 
     def _add_files(self, stand_ins: Path | None) -> None:
@@ -93,49 +97,68 @@ class Plan:
                 granted[resolved.real] = write
                 self._links |= resolved.links
         writable = {real for real, write in granted.items() if write}
+        # A write grant already covers what is granted beneath it, except for what it leaves out.
+        granted = {
+            real: write
+            for real, write in granted.items()
+            if not enclosing(os.path.dirname(real), writable) or credentials.is_left_out(real)
+        }
         if stand_ins:
+            self._add_stand_ins(stand_ins, writable)
             granted = {
                 real: False for real in granted if not enclosing(real, writable) and os.path.exists(real)
             }
-            for index, real in enumerate(
-                real for real in writable if not enclosing(os.path.dirname(real), writable)
-            ):
-                stand_in = stand_ins / f".stand-in-{index}"
-                stand_in.touch() if os.path.isfile(real) else stand_in.mkdir()
-                self._mount("home", real, os.path.realpath(stand_in))
         else:
-            records.remember_writable(self._deployment.state, self._deployment.path, writable)
-        self._bind([(real, real, write) for real, write in granted.items()])
+            records.remember(self._deployment.state, self._deployment.path, records.WRITABLE, writable)
+        self._bind({real: (real, write) for real, write in granted.items()})
         for name, path in self._rules.home.items():
             real = self._admit(path, False).real
             if not stand_ins or os.path.exists(real):
-                self._bind([(real, f"{HOME}/{name}", False)])
+                self._bind({real: (f"{HOME}/{name}", False)})
 
-    def _bind(self, grants: Sequence[tuple[str, str, bool]]) -> None:
-        """Mount each (source, target, write), less what `credentials` leaves out."""
-        for source, target, write in grants:
+    def _add_stand_ins(self, folder: Path, writable: set[str]) -> None:
+        for index, real in enumerate(writable):
+            if not enclosing(os.path.dirname(real), writable):
+                stand_in = folder / f".stand-in-{index}"
+                stand_in.touch() if os.path.isfile(real) else stand_in.mkdir()
+                self._mount("home", real, os.path.realpath(stand_in))
+
+    def _bind(self, grants: Mapping[str, tuple[str, bool]]) -> None:
+        """Mount each source at its target, for writing or not, less what `credentials` leaves out."""
+        if not grants:
+            return
+        for source, (target, write) in grants.items():
             if not os.path.exists(source):
                 raise LaunchFailed(
                     f"{source} is granted but does not exist; create it, or take the grant out"
                 )
             self._mount("write" if write else "read", target, source)
-        hidden, frozen = credentials.carve_outs([source for source, _, _ in grants]) if grants else ((), ())
-        for path in sorted({*hidden, *frozen}):
-            source, target, _ = max(
-                (grant for grant in grants if within(path, grant[0])), key=lambda g: len(g[0])
-            )
-            inside = target + path.removeprefix(source)
-            if self._kind_at(inside) == "write":
-                # A mount point cannot be renamed, so neither can the way to it.
-                for parent in lineage(os.path.dirname(path)):
-                    if within(parent, source):
-                        self._mount("write", parent, parent)
-                self._mount("read", inside, path)
+        hidden, frozen = credentials.carve_outs(set(grants), self._well_known_names(grants))
+        for path in sorted({*hidden, *frozen, *grants}):
+            source = enclosing(path, grants) or path
+            inside = grants[source][0] + path.removeprefix(source)
+            self._hold_in_place(os.path.dirname(inside))
             if path in hidden and self._kind_at(inside) != "blank":
                 self._mount("blank" if os.path.isdir(path) else "masked", inside)
+            elif path in frozen and self._kind_at(inside) == "write":
+                self._mount("read", inside, path)
+
+    def _well_known_names(self, grants: Iterable[str]) -> set[str]:
+        """What was once found stays guarded: a plugin could bury it beyond the next search."""
+        state, policy = self._deployment.state, self._deployment.path
+        found = {name for grant in grants for name in credentials.names_near(grant)}
+        records.remember(state, policy, records.GUARDED, {n for n in found if enclosing(n, self._tainted)})
+        return found | records.ever_guarded(state)
+
+    def _hold_in_place(self, folder: str) -> None:
+        """A mount point cannot be renamed. Make one of each writable folder on the way to this one."""
+        for parent in lineage(folder):
+            if self._kind_at(parent) != "write":
+                return
+            self._mount("write", parent, parent)
 
     def _add_programs(self, trees: Mapping[int, Path]) -> list[str]:
-        needs = programs.Needs()
+        needs = programs.Needs(self._tainted)
         programs.add_libraries(needs, sidecar.NODE)
         needs.add("library", "/etc/ld.so.cache")
         if self._rules.exec:
@@ -144,7 +167,7 @@ class Plan:
         for name in self._rules.exec:
             programs.add_program(needs, name)
         for path, kind in sorted(needs.paths.items(), key=lambda need: len(need[0])):
-            resolved = self._guard.resolve(path, self._planted) if self._rules.exec else resolve(path)
+            resolved = resolve(path)
             # A library folder in a home can hold what no grant may reach.
             if os.path.exists(resolved.real) and not self._guard.why_never(resolved.real, False):
                 self._links |= resolved.links
@@ -163,12 +186,14 @@ class Plan:
     def _add_workspace(self) -> str:
         """By itself it grants nothing: where no grant covers it, it is an empty folder."""
         workspace = self._deployment.policy.workspace
-        resolved = self._guard.resolve(workspace, self._planted)
+        resolved = self._guard.resolve(workspace, self._tainted)
         self._links |= resolved.links
         kind = self._kind_at(resolved.real)
         if kind == "home":  # a stand-in
             holder = self._mounts[enclosing(resolved.real, self._mounts) or ""]
             os.makedirs(holder["source"] + resolved.real.removeprefix(holder["target"]), exist_ok=True)
+        elif kind in ("read", "write"):
+            _make_workspace(resolved.real)
         elif kind in (None, "scratch", "blank") and resolved.real not in ("/", "/tmp"):
             self._mount("blank", resolved.real)
         return str(workspace)
@@ -197,12 +222,18 @@ class Plan:
 
     def spec(self, network: dict[str, Any], files: Mapping[str, bytes], env: Mapping[str, str]) -> Spec:
         limits = self._rules.limits
+        files = {**(_PROGRAM_FILES if self._rules.exec else {}), **files}
+        for path in [path for path in files if self._kind_at(path) == "read"]:  # /etc is granted
+            if os.path.isfile(path) and os.path.realpath(path) == path:
+                self._mount("masked", path)
+            else:
+                del files[path]
         return Spec(
             argv=sidecar.argv(_NODE, _RUNTIME, limits.memory),
             env=self._environment() | dict(env) | self._rules.env,
             cwd=self.workspace,
             mounts=list(self._mounts.values()),
-            files={**(_PROGRAM_FILES if self._rules.exec else {}), **files},
+            files=files,
             links=self._links,
             network=network,
             may_spawn=bool(self._rules.exec),

@@ -1,6 +1,6 @@
 """Throwaway sandboxes, for code that nobody has reviewed yet: to pin it, to scan it, to check its syntax."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ async def throwaway(
     packages: Sequence[PinnedPackage] = (),
     with_grants: bool = False,
     code: str | None = None,
+    denied: Callable[[str, str], None] = Launch.denied,
 ) -> AsyncIterator[Sandbox]:
     """Its home is new and is deleted afterwards. Without `with_grants` it has no network and no secret."""
     if not with_grants:
@@ -30,7 +31,7 @@ async def throwaway(
     try:
         with facilities.store.scratch() as folder:
             launch = Launch(
-                name, rules, packages, Path(folder, "home"), Log(None), code, rehearsal=not with_grants
+                name, rules, packages, Path(folder, "home"), Log(None), code, not with_grants, denied
             )
             sandbox = Sandbox(launch, facilities)
             await sandbox.open()
@@ -50,9 +51,10 @@ async def describe(
     *,
     with_grants: bool = False,
     timeout: float = READY_SECONDS,
+    denied: Callable[[str, str], None] = Launch.denied,
 ) -> dict[str, Any]:
     """What the plugin registers, as its sidecar tells it."""
-    async with throwaway(deployment, name, rules, packages, with_grants) as sandbox:
+    async with throwaway(deployment, name, rules, packages, with_grants, denied=denied) as sandbox:
         return await sandbox.load(True, timeout)
 
 

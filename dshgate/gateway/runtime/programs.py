@@ -4,11 +4,12 @@ import os
 import re
 import struct
 import subprocess
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from dshgate.gateway.errors import LaunchFailed
-from dshgate.gateway.runtime.paths import lineage, within
+from dshgate.gateway.runtime.paths import enclosing, lineage, resolve, within
 from dshgate.sandbox_node.sidecar import NODE as NODE
 
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -23,21 +24,35 @@ _LOADER_SECONDS = 10
 class Needs:
     """Paths as the program will ask for them, links and all."""
 
+    tainted: Container[str]  # folders that a plugin can write, or once could
     paths: dict[str, str] = field(default_factory=dict)  # to "program" or "library"
     search_path: list[str] = field(default_factory=list)
 
     def add(self, kind: str, path: str) -> None:
+        """Comes before the path is opened: the loader runs outside the sandbox, on what these files say."""
+        if folder := _taint(path, self.tainted):
+            raise LaunchFailed(
+                f"{path} cannot serve `exec`: a plugin can write, or once could write, {folder}."
+                " Install the program somewhere else."
+            )
         if self.paths.get(path) != "program":
             self.paths[path] = kind
 
 
-def find(name: str) -> str | None:
+def _taint(path: str, tainted: Container[str]) -> str | None:
+    resolved = resolve(path)
+    return next(filter(None, (enclosing(place, tainted) for place in (resolved.real, *resolved.links))), None)
+
+
+def find(name: str, tainted: Container[str] = ()) -> str | None:
     """Like `which`. A version manager's shims are passed over: they are scripts that need all of it."""
     if "/" in name:
         return name if _is_executable(name) else None
     folders = [folder for folder in os.get_exec_path() if folder.startswith("/")]
     candidates = (f"{folder}/{name}" for folder in (*folders, *SYSTEM_PATH) if not folder.endswith("/shims"))
-    return next(filter(_is_executable, candidates), None)
+    return next(
+        (c for c in candidates if _is_executable(c) and not _taint(os.path.dirname(c), tainted)), None
+    )
 
 
 def is_known(name: str) -> bool:
@@ -83,10 +98,13 @@ def _libraries_of(program: str, loader: str, _version: int) -> list[str]:
 
 
 def add_libraries(needs: Needs, program: str) -> None:
-    if loader := _loader_of(program):
-        needs.add("program", loader)
-        for path in _libraries_of(program, loader, os.stat(program).st_ctime_ns):
-            needs.add("library", path)
+    try:
+        if loader := _loader_of(program):
+            needs.add("program", loader)
+            for path in _libraries_of(program, loader, os.stat(program).st_ctime_ns):
+                needs.add("library", path)
+    except (struct.error, ValueError, OverflowError, subprocess.TimeoutExpired):
+        raise LaunchFailed(f"{program} cannot run: it is a damaged executable") from None
 
 
 def _interpreters_of(program: str) -> list[str]:
@@ -102,8 +120,10 @@ def _add_helpers(needs: Needs, found: str, real: str) -> None:
     """By the layout that packages share: lib/git-core, lib/python3.11, share/perl5 and so on."""
     prefix = os.path.dirname(os.path.dirname(real))
     own = re.compile(re.escape(os.path.basename(real).rstrip("0123456789.")) + r"(-core|[0-9.]*)")
+    personal = prefix.endswith("/.local") or prefix == os.path.realpath(os.path.expanduser("~"))
     for name, kind in _HELPER_FOLDERS.items():
-        if os.path.isdir(folder := f"{prefix}/{name}"):
+        # In a home, share/ holds the user's own data for the program, its tokens included.
+        if os.path.isdir(folder := f"{prefix}/{name}") and not (personal and name == "share"):
             for entry in filter(own.fullmatch, os.listdir(folder)):
                 needs.add(kind, f"{folder}/{entry}")
     environment = os.path.dirname(os.path.dirname(found))
@@ -120,7 +140,7 @@ def add_program(needs: Needs, name: str, depth: int = 0) -> None:
     """One that is not installed is left out, so that starting it is an ordinary ENOENT."""
     if name == "node":
         needs.search_path.append("node")
-    elif found := find(name):
+    elif found := find(name, needs.tainted):
         real = os.path.realpath(found)
         needs.add("program", found)
         needs.search_path.append(os.path.dirname(found))

@@ -27,6 +27,7 @@ SETTLE_SECONDS = 3.0  # the longest that describing waits for late tools
 STOP_SECONDS = 2.0  # for the plugin's disposers
 _NOT_A_PLUGIN = -32001
 _REPORTED_KINDS = ("read", "write", "exec", "env", "host")
+_PATH_MAX = 4096
 _LAST_LINES = 5
 
 
@@ -246,7 +247,7 @@ class Sandbox:
     def _reported(self, params: dict[str, Any]) -> None:
         """The sidecar's word explains a failure; it decides nothing."""
         kind, target, rules = params.get("kind"), params.get("target"), self._launch.rules
-        if kind not in _REPORTED_KINDS or not isinstance(target, str):
+        if kind not in _REPORTED_KINDS or not isinstance(target, str) or len(target) > _PATH_MAX:
             return
         if kind in ("read", "write"):
             target = os.path.normpath("/" + target.lstrip("/"))

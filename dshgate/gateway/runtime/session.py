@@ -14,6 +14,12 @@ GRACE_SECONDS = 2.0  # for a cancelled request to end, before the sandbox is kil
 MAX_ASKS = 8  # approvals in one call
 MAX_DEPTH = 200
 _ERROR_CHARACTERS = 4000
+# A weak password can be part of one of these, and scrubbing it out would garble the frame.
+_PROTOCOL_WORDS = frozenset(
+    {"isError", "content", "contexts", "type", "text", "image", "data", "mimeType", "message", "code"}
+    | {"decision", "allow", "deny", "ask", "reason", "sections", "messages", "approval", "request", "inject"}
+    | {"denied", "kind", "target", "read", "write", "exec", "env", "host"}
+)
 
 
 class SidecarError(CallFailed):
@@ -24,13 +30,13 @@ class SidecarError(CallFailed):
 
 def _scrubbed(value: Any, scrub: Callable[[str], str], depth: int = 0) -> Any:
     if isinstance(value, str):
-        return scrub(value)
+        return value if value in _PROTOCOL_WORDS else scrub(value)
     if depth > MAX_DEPTH:
         raise Breach(f"it sent a value nested over {MAX_DEPTH} deep")
     if isinstance(value, list):
         return [_scrubbed(item, scrub, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {scrub(key): _scrubbed(item, scrub, depth + 1) for key, item in value.items()}
+        return {_scrubbed(key, scrub): _scrubbed(item, scrub, depth + 1) for key, item in value.items()}
     return value
 
 

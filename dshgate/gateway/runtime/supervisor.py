@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from dshgate.gateway.errors import CallFailed, GatewayError, Refused
+from dshgate.gateway.errors import CallFailed, GatewayError, LaunchFailed, Refused
 from dshgate.gateway.runtime.denials import explain
 from dshgate.gateway.runtime.exchange import Exchange
 from dshgate.gateway.runtime.facilities import Facilities as Facilities
@@ -14,7 +14,8 @@ from dshgate.gateway.runtime.grants import refuse_forbidden_grants
 from dshgate.gateway.runtime.logs import Log
 from dshgate.gateway.runtime.messages import Denial
 from dshgate.gateway.runtime.sandbox import Launch, Sandbox
-from dshgate.gateway.trust.lock import Pin, stale_reason
+from dshgate.gateway.runtime.vault import mask
+from dshgate.gateway.trust.lock import Pin, PinnedPackage, stale_reason
 from dshgate.policy.models import PluginRules
 
 FREE_RESTARTS = 3
@@ -22,6 +23,8 @@ RESTART_WINDOW = 60.0  # seconds
 LONGEST_BACK_OFF = 30.0
 _INJECTED_TEXTS, _INJECTED_CHARACTERS = 32, 16_000
 _REMEMBERED_DENIALS = 20
+_TELLING_LINE = 8  # characters of a secret; less would match ordinary text
+_WITHDRAWN = "the policy changed during this call, and no longer permits it"
 
 
 def back_off(recent_deaths: int) -> float:
@@ -48,6 +51,7 @@ class Plugin:
         self._starting: asyncio.Task[dict[str, Any]] | None = None
         self._background: set[asyncio.Task[Any]] = set()
         self._exchanges: set[Exchange] = set()
+        self._vault: dict[str, str] = {}
         self._deaths: deque[float] = deque()
         self._requests = 0
         self._idle: asyncio.TimerHandle | None = None
@@ -58,6 +62,8 @@ class Plugin:
             refuse_forbidden_grants(self._facilities.deployment, self.rules)
         except GatewayError as error:
             return type(error)(f"the plugin {self.name} cannot run: {error}")
+        except OSError as error:
+            return LaunchFailed(f"the plugin {self.name} cannot run: {error}")
         stale = self._code is None and stale_reason(self.pin, self.rules)
         return Refused(f"the plugin {self.name} cannot run: {stale}") if stale else None
 
@@ -93,6 +99,8 @@ class Plugin:
         try:
             if not self._sandbox or not self.running or self._sandbox.link.expired:
                 timeout = await self._start_within(timeout, overdue)
+            if exchange and exchange.withdrawn:
+                raise Refused(_WITHDRAWN)
             assert self._sandbox
             return await self._sandbox.session.request(method, params, timeout, overdue, exchange)
         finally:
@@ -127,9 +135,17 @@ class Plugin:
 
     def withdraw(self, tools: set[str]) -> None:
         """End the calls of these tools that are under way."""
+        for exchange in self._exchanges:
+            exchange.withdrawn |= exchange.tool in tools
         if self._sandbox:
-            refusal = Refused("the policy changed during this call, and no longer permits it")
-            self._sandbox.session.fail(refusal, only=lambda exchange: exchange.tool in tools)
+            self._sandbox.session.fail(Refused(_WITHDRAWN), only=lambda exchange: exchange.withdrawn)
+
+    def entrust(self, vault: Mapping[str, str]) -> None:
+        """It is about to be passed these secrets of the host's, which must stay out of its log and denials."""
+        self._vault |= vault
+        for alias, value in vault.items():  # a log is read a line at a time
+            lines = enumerate(value.splitlines()) if "\n" in value else ()
+            self._vault |= {f"{alias}:{number}": line for number, line in lines if len(line) >= _TELLING_LINE}
 
     async def start(self, describe: bool = False) -> dict[str, Any]:
         """All who ask share one start, and none of them can cancel it."""
@@ -167,19 +183,15 @@ class Plugin:
         if self._sandbox:
             await self._sandbox.close()
         await self._wait_out_back_off()
-        deployment, audit = self._facilities.deployment, self._facilities.audit
-        packages = self.pin.packages if self.pin else ()
-        home = deployment.state.home(deployment.path, self.name)
-        launch = Launch(
-            self.name, self.rules, packages, home, self._log, self._code, False, self._denied, self._inject
-        )
-        self._log.tail.clear()
+        audit, packages = self._facilities.audit, self.pin.packages if self.pin else ()
         try:
-            self._sandbox = sandbox = Sandbox(launch, self._facilities)
+            self._sandbox = sandbox = self._new_sandbox(packages)
             await sandbox.open()
             manifest = await sandbox.load(describe)
         except GatewayError as error:
             audit.record("launch", plugin=self.name, status=error.status)
+            # Later, since a restart that is asked for now would join this start.
+            asyncio.get_running_loop().call_soon(self._restart_if_kept)
             self._died(str(error))
             raise
         audit.record("launch", plugin=self.name, status=0, sha256=[package.sha256 for package in packages])
@@ -187,6 +199,18 @@ class Plugin:
         sandbox.on_death = self._after_death
         self._rest()
         return manifest
+
+    def _new_sandbox(self, packages: Sequence[PinnedPackage]) -> Sandbox:
+        deployment = self._facilities.deployment
+        try:
+            home, log = deployment.state.home(deployment.path, self.name), self._log
+        except OSError as error:
+            raise LaunchFailed(f"the plugin {self.name} could not start: {error}") from None
+        log.tail.clear()
+        launch = Launch(
+            self.name, self.rules, packages, home, log, self._code, False, self._denied, self._inject
+        )
+        return Sandbox(launch, self._facilities)
 
     async def _wait_out_back_off(self) -> None:
         now = asyncio.get_running_loop().time()
@@ -201,6 +225,9 @@ class Plugin:
 
     def _after_death(self, trouble: str) -> None:
         self._died(trouble)
+        self._restart_if_kept()
+
+    def _restart_if_kept(self) -> None:
         if self.keep_running and not self._retired:
             self.start_soon()
 
@@ -234,18 +261,15 @@ class Plugin:
     @cached_property
     def _log(self) -> Log:
         deployment, echo = self._facilities.deployment, self._facilities.echo
-        return Log(
-            deployment.state.log(deployment.path, self.name), partial(echo, self.name) if echo else None
-        )
+        path = deployment.state.log(deployment.path, self.name)
+        return Log(path, partial(echo, self.name) if echo else None, lambda text: mask(text, self._vault))
 
     def _inject(self, text: str) -> None:
         if "prompt" in self.rules.host:
             self.injected.append(text[:_INJECTED_CHARACTERS])
 
     def _denied(self, kind: str, target: str) -> None:
-        for exchange in self._exchanges:
-            target = exchange.mask(target) if exchange.mask else target
-        denial = explain(self._facilities.deployment, self.name, kind, target)
+        denial = explain(self._facilities.deployment, self.name, kind, mask(target, self._vault))
         if self._exchanges and all(denial in exchange.denials for exchange in self._exchanges):
             return
         for exchange in self._exchanges:

@@ -80,7 +80,7 @@ class _Sampler:
         started = time.thread_time()
         try:
             used = getattr(watch, self._key)(family)
-        except OSError:
+        except (OSError, ValueError):
             used = 0  # it has just ended
         over = used > getattr(watch.limits, self._key)
         with self._changed:

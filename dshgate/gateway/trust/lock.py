@@ -12,9 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from dshgate.gateway.errors import Refused
 from dshgate.gateway.jsonio import canonical, parse_strictly
-from dshgate.policy.models import Package, PluginRules
+from dshgate.policy.models import Package, PluginRules, Policy
 
 VERSION = 1
+NEXT = " (next)"  # after a name: its new pin, while `update` writes the policy
 
 # A hash becomes a path in the store.
 _Sha256 = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
@@ -121,6 +122,18 @@ def stale_reason(pin: Pin | None, rules: PluginRules) -> str | None:
     if pin.tools_sha256 != _tools_digest(vars(tool) for tool in pin.tools):
         return "its tools in the lock do not match their hash; restore the lock, or run `dshgate pin`"
     return None
+
+
+def settled(lock: Lock, policy: Policy) -> Lock:
+    """Of the two pins that an interrupted update leaves, the policy's `source` chooses."""
+    chosen = {
+        name: pin
+        for name, rules in policy.plugins.items()
+        if (pin := lock.plugins.get(name + NEXT))
+        and stale_reason(lock.plugins.get(name), rules)
+        and not stale_reason(pin, rules)
+    }
+    return Lock(plugins=lock.plugins | chosen) if chosen else lock
 
 
 def lock_path(policy: Path) -> Path:

@@ -14,7 +14,7 @@ from dshgate.policy.models import Policy
 from dshgate.policy.parsing import PolicyError, parse_policy
 
 _RECORD = "path"
-_WRITABLE = "writable"  # real paths, each ended by a NUL
+WRITABLE, GUARDED = "writable", "guarded"  # lists of real paths, each ended by a NUL
 
 
 def write_grants(policy: Policy) -> set[Path]:
@@ -54,22 +54,30 @@ def _current_write_grants(state: State, path: Path) -> set[Path]:
     except FileNotFoundError:
         return set()
     except (OSError, PolicyError):  # a gateway may still be running on its last good version
-        return set(map(Path, _listed(state.of_policy(path) / _WRITABLE)))
+        return set(map(Path, _listed(state.of_policy(path) / WRITABLE)))
 
 
 def _listed(file: Path) -> set[str]:
     return set(os.fsdecode(file.read_bytes()).split("\0")[:-1]) if file.exists() else set()
 
 
+def _of_every_policy(state: State, listing: str) -> set[str]:
+    return {path for file in state.root.glob(f"policies/*/{listing}") for path in _listed(file)}
+
+
 def ever_writable(state: State) -> set[str]:
     """Every path that some plugin, of any policy, has been launched with a write grant for."""
-    return {path for file in state.root.glob(f"policies/*/{_WRITABLE}") for path in _listed(file)}
+    return _of_every_policy(state, WRITABLE)
 
 
-def remember_writable(state: State, policy: Path, paths: set[str]) -> None:
-    folder = state.of_policy(policy)
-    if paths <= _listed(folder / _WRITABLE):
+def ever_guarded(state: State) -> set[str]:
+    """Every credential and repository that a launch has found where a plugin can write."""
+    return _of_every_policy(state, GUARDED)
+
+
+def remember(state: State, policy: Path, listing: str, paths: set[str]) -> None:
+    file = state.of_policy(policy) / listing
+    if paths <= _listed(file):
         return
-    with locked(folder):
-        listing = "".join(f"{path}\0" for path in sorted(paths | _listed(folder / _WRITABLE)))
-        write_atomically(folder / _WRITABLE, os.fsencode(listing))
+    with locked(file.parent):
+        write_atomically(file, os.fsencode("".join(f"{path}\0" for path in sorted(paths | _listed(file)))))

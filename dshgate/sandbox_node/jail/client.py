@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import struct
+import threading
 from collections import deque
 from contextlib import suppress
 
@@ -34,6 +35,7 @@ class Jail:
         self.ended: asyncio.Future[int] = self._loop.create_future()
         self._control = control
         self._pidfd = self._scratch = -1
+        self._closing = threading.Lock()  # a watchdog thread must not use a number that has been reused
         self._socket_requests: deque[asyncio.Future[socket.socket]] = deque()
         self._loop.add_reader(control.fileno(), self._receive)
 
@@ -55,7 +57,8 @@ class Jail:
                 file.write(marshal.dumps(dict(spec)))
                 file.seek(0)
                 fds = [file.fileno(), their_control.fileno(), their_channel.fileno(), their_output]
-                socket.send_fds(process.launcher(), [b"!"], fds)
+                with suppress(ConnectionError):  # then the control socket closes, and that is reported
+                    socket.send_fds(process.launcher(), [b"!"], fds)
             await jail._ready
         except BaseException:
             jail._ready.cancel()
@@ -66,13 +69,14 @@ class Jail:
         return jail
 
     def kill(self) -> None:
-        if self._pidfd >= 0:
-            with suppress(ProcessLookupError):
+        with self._closing, suppress(ProcessLookupError):
+            if self._pidfd >= 0:
                 signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
 
     def scratch_bytes(self) -> int:
         """What the private /tmp holds."""
-        usage = os.fstatvfs(self._scratch)
+        with self._closing:
+            usage = os.fstatvfs(self._scratch)
         return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
     async def new_socket(self) -> socket.socket:
@@ -112,9 +116,9 @@ class Jail:
             case _:
                 self._hang_up()
 
-    def _hang_up(self, reason: str = "the launcher ended before the jail was built") -> None:
+    def _hang_up(self, reason: str = "") -> None:
         if not self._ready.done():
-            self._ready.set_exception(JailError(reason))
+            self._ready.set_exception(JailError(reason or process.last_words()))
         if self._control.fileno() < 0:
             return
         self._loop.remove_reader(self._control.fileno())
@@ -127,8 +131,9 @@ class Jail:
 
     def _finish(self) -> None:
         self._loop.remove_reader(self._pidfd)
-        for fd in (self._pidfd, self._scratch):
-            os.close(fd)
-        self._pidfd = self._scratch = -1
+        with self._closing:
+            for fd in (self._pidfd, self._scratch):
+                os.close(fd)
+            self._pidfd = self._scratch = -1
         if not self.ended.done():
             self.ended.set_result(-signal.SIGKILL if self._status is None else self._status)

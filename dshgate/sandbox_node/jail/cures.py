@@ -82,8 +82,9 @@ def _access(error: int) -> str:
         return "Grant it for reading only, or make it writable: under systemd, add it to ReadWritePaths=."
     if is_host_root():
         return (
-            "Its owner lacks that access, or it cannot be id-mapped (NFS, WSL's drives, a container without"
-            f" CAP_SYS_ADMIN). Give uid {SPARE_HOST_ID} access to it, or run dshgate as an ordinary user."
+            "If its owner lacks that access, restore its mode. Else it cannot be id-mapped (NFS, WSL's"
+            f" drives, a container without CAP_SYS_ADMIN). Give uid {SPARE_HOST_ID} access to it, or run"
+            " dshgate as an ordinary user."
         )
     return "Give this user access to it, or take the grant out."
 

@@ -44,6 +44,14 @@ def become_sandbox(as_root: bool) -> None:
     os.setresuid(INSIDE_ID, INSIDE_ID, INSIDE_ID)
 
 
+def _swapping(owner: int) -> str:
+    """Every other id stays as it is: a file whose group is unmapped could not be written."""
+    low, high = sorted((owner, SPARE_HOST_ID))
+    extents = {(0, 0, low), (low, high, 1), (low + 1, low + 1, high - low - 1), (high, low, 1)}
+    extents.add((high + 1, high + 1, 0xFFFFFFFE - high))
+    return "".join(f"{first} {mapped} {count}\n" for first, mapped, count in extents if count > 0)
+
+
 _idmaps: dict[tuple[int, int], int] = {}
 
 
@@ -57,8 +65,8 @@ def idmap_from(uid: int, gid: int) -> int:
                 os.close(release)
                 os.read(hold, 1)
                 os._exit(0)
-            write_proc(pid, "uid_map", f"{uid} {SPARE_HOST_ID} 1")
-            write_proc(pid, "gid_map", f"{gid} {SPARE_HOST_ID} 1")
+            write_proc(pid, "uid_map", _swapping(uid))
+            write_proc(pid, "gid_map", _swapping(gid))
             _idmaps[uid, gid] = os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)
         finally:
             os.close(hold)

@@ -93,6 +93,7 @@ def _execute(spec: Spec, program_filter: bytes, channel: int, output: int, kept:
     with Layer("descriptors"):
         for fd, source in enumerate((os.open("/dev/null", os.O_RDONLY), output, output, channel)):
             os.dup2(source, fd)
+    with Layer("workspace", spec["cwd"]):
         os.chdir(spec["cwd"])
     with Layer("landlock"):
         landlock.restrict_self(spec)

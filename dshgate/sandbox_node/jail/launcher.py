@@ -63,7 +63,7 @@ class Launcher:
         if isinstance(self._filters, str):
             raise LayerFailed("libseccomp", 0, self._filters)
         program_filter = self._filters[spec["may_spawn"]]
-        trees = mounts.copy_sources_as_owner(spec["mounts"]) if self._as_root else {}
+        trees = mounts.copy_sources_as_root(spec["mounts"]) if self._as_root else {}
         mapped, mapping = os.pipe()
         try:
             with Layer("namespaces"):

@@ -33,6 +33,7 @@ _ATTRIBUTES = {
     "program": _CODE,
     "device": MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY,  # its mode and times, not its data
 }
+_NOATIME, _STRICTATIME, _NODIRATIME = 0x10, 0x20, 0x80
 _OWN_KINDS = ("home", "scratch", "blank")
 _SCRATCH_BYTES_PER_FILE = 8192  # an inode is kernel memory that the size does not count
 _MASK = "masked"
@@ -55,22 +56,23 @@ def copy_source(mount: Mount, *, as_owner: bool = False) -> int:
     return tree
 
 
-def copy_sources_as_owner(mounts: list[Mount]) -> dict[int, int]:
-    """Root's share, before the namespaces. What cannot be id-mapped is left to be bound plainly."""
+def copy_sources_as_root(mounts: list[Mount]) -> dict[int, int]:
+    """Before the namespaces, where root can walk any folder. What fails here is tried again inside."""
     trees = {}
     for index, mount in enumerate(mounts):
         try:
-            if mount["source"] and _needs_owner(mount):
-                trees[index] = copy_source(mount, as_owner=True)
+            if mount["source"]:
+                trees[index] = copy_source(mount, as_owner=_needs_owner(mount))
         except OSError:
-            continue  # `confirm_access` judges the plain bind
+            continue  # it is bound plainly, and `confirm_access` judges that
     return trees
 
 
 def _needs_owner(mount: Mount) -> bool:
     if mount["kind"] in ("read", "write", "home"):
         return True
-    return not os.stat(mount["source"]).st_mode & stat.S_IROTH
+    mode = os.stat(mount["source"]).st_mode
+    return bool(mode >> 6 & ~mode & (stat.S_IROTH | stat.S_IXOTH))  # the owner may read or run it; others not
 
 
 def copy_sources(mounts: list[Mount], trees: dict[int, int]) -> None:
@@ -87,6 +89,7 @@ class _Root:
         kernel.mount_setattr(old_root, 0, recursive=True)
         kernel.move_mount(self.fd, old_root)
         self._kinds: dict[str, str] = {"": "blank"}
+        self._written: dict[str, int] = {}
 
     def _is_ours(self, folder: str) -> bool:
         while folder not in self._kinds:
@@ -121,32 +124,38 @@ class _Root:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         with open(os.open(name, flags, 0o444, dir_fd=self.place(parent, True)), "wb") as file:
             file.write(data)
+        self._written[path] = self.place(path, False)
 
     def link(self, path: str, target: str) -> None:
         parent, _, name = path.rpartition("/")
         if self._is_ours(parent):  # else the host's own link is there already
             os.symlink(target, name, dir_fd=self.place(parent, True))
 
-    def mask(self) -> int:
-        if not os.access(_MASK, os.F_OK, dir_fd=self.fd):
+    def mask(self, path: str) -> int:
+        """The jail's own file of this path if it has one, else an unreadable one."""
+        if path not in self._written and not os.access(_MASK, os.F_OK, dir_fd=self.fd):
             os.mknod(_MASK, stat.S_IFREG, dir_fd=self.fd)
-        tree = kernel.open_tree(kernel.open_without_links(_MASK, self.fd))
+        tree = kernel.open_tree(self._written.get(path) or kernel.open_without_links(_MASK, self.fd))
         kernel.mount_setattr(tree, _ATTRIBUTES["read"], recursive=False)
         return tree
 
 
-def _new_tree(root: _Root, kind: str, scratch: int) -> int:
-    if kind == "masked":
-        return root.mask()
-    if kind == "blank":
+def _new_tree(root: _Root, mount: Mount, scratch: int) -> int:
+    if mount["kind"] == "masked":
+        return root.mask(mount["target"])
+    if mount["kind"] == "blank":
         return kernel.fsmount("tmpfs", _DATA, mode="755")
     files = max(scratch // _SCRATCH_BYTES_PER_FILE, 64)
     return kernel.fsmount("tmpfs", _DATA, mode="1777", size=scratch, nr_inodes=files)
 
 
 def _attach_proc(root: _Root) -> None:
+    # The kernel wants the same atime flags as on the host's, and WSL2's are not the default.
+    flags = os.statvfs("/proc").f_flag
+    atime = _NOATIME if flags & os.ST_NOATIME else 0 if flags & os.ST_RELATIME else _STRICTATIME
+    atime |= _NODIRATIME if flags & os.ST_NODIRATIME else 0
     try:
-        proc = kernel.fsmount("proc", _ATTRIBUTES["read"], subset="pid", hidepid="ptraceable")
+        proc = kernel.fsmount("proc", _ATTRIBUTES["read"] | atime, subset="pid", hidepid="ptraceable")
     except PermissionError:
         return  # a container engine masks parts of its own; doing without is stricter
     root.attach(proc, "/proc", "read")
@@ -162,7 +171,7 @@ def enter_root(spec: Spec, trees: dict[int, int]) -> None:
     for index, mount in sorted(enumerate(mounts), key=lambda entry: entry[1]["target"]):
         with Layer("mount", mount["target"]):
             if not mount["source"]:
-                trees[index] = _new_tree(root, mount["kind"], spec["limits"]["scratch"])
+                trees[index] = _new_tree(root, mount, spec["limits"]["scratch"])
             root.attach(trees[index], mount["target"], mount["kind"])
     for path, target in spec["links"].items():
         root.link(path, target)

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import cache
 
 # Where AppArmor reserves user namespaces for named programs, a root-owned copy of the interpreter goes here.
 PROFILED_INTERPRETER = f"/usr/local/libexec/dshgate/python{sys.version_info.major}.{sys.version_info.minor}"
@@ -21,6 +22,25 @@ def command() -> list[str]:
     return [interpreter, "-S", "-P", "-X", "utf8", "-c", _BOOT, *folders]
 
 
+def _environment() -> dict[str, str]:
+    """Only what finds the interpreter's own parts, for a copy of it too. No jail inherits this."""
+    libraries = [os.environ.get("LD_LIBRARY_PATH", "")]
+    if os.path.exists(PROFILED_INTERPRETER):
+        libraries.append(f"{sys.base_prefix}/lib")
+    home = f"{sys.base_prefix}:{sys.base_exec_prefix}"
+    return {"PYTHONHOME": home, "LD_LIBRARY_PATH": ":".join(filter(None, libraries))}
+
+
+@cache
+def _errors() -> int:
+    return os.memfd_create("launcher-errors")
+
+
+def last_words() -> str:
+    said = os.pread(_errors(), 1000, max(os.fstat(_errors()).st_size - 1000, 0)).decode(errors="replace")
+    return "\n".join(["the launcher ended before the jail was built", *said.splitlines()[-3:]])
+
+
 def launcher() -> socket.socket:
     """The socket of this process's launcher, which is started if it is not running."""
     global _running
@@ -33,9 +53,9 @@ def launcher() -> socket.socket:
                 command(),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=_errors(),
                 cwd="/",
-                env={"PYTHONHOME": f"{sys.base_prefix}:{sys.base_exec_prefix}"},
+                env=_environment(),
                 start_new_session=True,
             )
         _running = process, ours

@@ -158,6 +158,7 @@ def compile_filter(may_spawn: bool, machine: str) -> bytes:
         compiler.add_arch(architecture)
         compiler.remove_arch(pyseccomp.Arch.NATIVE)
     compiler.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    compiler.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)  # a binary tree: quicker to load and to run
     for name, error, conditions in rules(may_spawn):
         arguments = [pyseccomp.Arg(index, pyseccomp.MASKED_EQ, *bits) for index, *bits in conditions]
         compiler.add_rule(pyseccomp.ERRNO(error) if error else pyseccomp.ALLOW, name, *arguments)

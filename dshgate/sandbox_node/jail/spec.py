@@ -11,7 +11,7 @@ Kind = Literal[
     "device",  # a host device such as /dev/null
     "scratch",  # a private writable tmpfs
     "blank",  # an empty read-only folder
-    "masked",  # an unreadable file in place of the one that is there
+    "masked",  # in place of the file that is there: its namesake in `files`, or an unreadable one
 ]
 
 

@@ -7,6 +7,7 @@ examples:
   dshgate add ./plugins/dsh-notes
   dshgate add profile:web/dsh-notes --name notes
   dshgate add ./dsh-memory.tgz --config '{"limit": 5}'
+  dshgate add ./dsh-git --grant 'exec: git'     # for a plugin that needs it just to load
   dshgate add npm:dsh-notes@1.2.0       # prints the hash, and the command to repeat
 """
 
@@ -30,6 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="its name in the policy; default: the package's")
     parser.add_argument("--sha256", metavar="HASH", help="needed for a remote source")
     parser.add_argument("--config", metavar="JSON", help="the plugin's own config; - reads stdin")
+    parser.add_argument(
+        "--grant", metavar="YAML", action="append", default=[], help="a grant, written as in the policy"
+    )
     parser.add_argument("--prefix", help="put before its tools' names")
     parser.add_argument(
         "--with",
@@ -60,7 +64,7 @@ def _newcomer(args: argparse.Namespace, base: Path) -> Newcomer:
     beside = [package([word]).source for word in args.beside]
     for source in filter(is_remote, beside):
         raise BadUsage(f"--with takes no hash, so write {source} under `with` as {{source, sha256}}, and pin")
-    return Newcomer(package(args.source, args.sha256), name, prefix, config, beside)
+    return Newcomer(package(args.source, args.sha256), name, prefix, config, beside, args.grant)
 
 
 def _report(change: Change, name: str, newcomer: Newcomer) -> None:
@@ -73,14 +77,16 @@ def _report(change: Change, name: str, newcomer: Newcomer) -> None:
     if rules.rows or rules.config != newcomer.config:
         console.warn("Its config was copied from the profile: look it over for secrets before you commit it.")
     changes.print_findings(change, name)
-    console.warn(f"It has no grants. Call its tools, then run `dshgate learn {name}` to see what it needs.")
+    grants = "no other grants" if newcomer.grants else "no grants"
+    console.warn(f"It has {grants}. Call its tools, then run `dshgate learn {name}` to see what it needs.")
 
 
 def run(args: argparse.Namespace) -> int:
     path = policy_path(args)
     newcomer = _newcomer(args, path.parent)
     given = [("--name", args.name), ("--config", args.config), ("--prefix", args.prefix)]
-    options = [word for pair in (*given, *(("--with", s) for s in args.beside)) if pair[1] for word in pair]
+    given += [("--with", source) for source in args.beside] + [("--grant", text) for text in args.grant]
+    options = [word for pair in given if pair[1] for word in pair]
     with changes.change_of(path) as change, changes.hash_advice(args, ["add"], options):
         _report(change, changes.work(change, add_plugin(change, newcomer)), newcomer)
     return 0

@@ -46,7 +46,9 @@ def run(args: argparse.Namespace) -> int:
 async def _show(args: argparse.Namespace, arguments: dict[str, Any]) -> None:
     async with Gateway(policy_path(args), State.from_environment()) as gateway:
         gateway.hooks.folders = Folders(files=args.files_dir)
-        review = await gateway.hooks.before(args.tool, arguments, Caller("hooks"), settle=False)
+        sandboxed = {f"dsh_{tool.name}": (tool.name, tool.plugin) for tool in gateway.tools() if tool.plugin}
+        name, owner = sandboxed.get(args.tool, (args.tool, ""))
+        review = await gateway.hooks.before(name, arguments, Caller("hooks"), owner, settle=False)
         result, contexts = None, []
         if args.result is not None and review.decision != "deny":
             outcome = await review.after(args.result, args.failed)
@@ -57,7 +59,7 @@ async def _show(args: argparse.Namespace, arguments: dict[str, Any]) -> None:
         else:
             verdict = ": ".join(filter(None, [review.decision, review.reason]))
             console.say("\n".join([verdict, *([] if result is None else [result]), *contexts]))
-        if not gateway.hooks.covers(args.tool):
+        if not gateway.hooks.covers(name, owner):
             _explain_silence(gateway, args.tool)
 
 

@@ -1,6 +1,5 @@
 """The types of a policy's values: what each accepts, and what it says when it refuses."""
 
-import difflib
 import ipaddress
 import os
 import re
@@ -23,6 +22,8 @@ _T = TypeVar("_T")
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A clause to append to a message; empty when nothing is near."""
+    import difflib  # only a mistake needs it
+
     spellings = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word.lower()[:100], spellings, 1)
     return f"; did you mean `{spellings[near[0]]}`?" if near else ""

@@ -52,11 +52,13 @@ async def test_a_wildcard_covers_whole_labels_beneath_it(world):
 
 
 async def test_public_is_any_public_host_and_nothing_nearer(world):
+    world.zone["private.test"] = ["10.7.7.8"]  # on no interface, so that only its range tells
     async with world.probe("public", "public:4180") as probe:
+        assert await probe.refused("get('http://private.test/')") == "10.7.7.8:80"
         for url in ("https://api.test/", "http://other.test/", f"http://{ELSEWHERE}/"):
             assert await probe.value(f"get('{url}')") == "hello"
         world.forget()
-        for host in (PRIVATE, LINK_LOCAL, FAKE, "private.test", "127.0.0.1:4180", "local.test:4180"):
+        for host in (PRIVATE, LINK_LOCAL, FAKE, "127.0.0.1:4180", "local.test:4180"):
             assert await probe.refused(f"get('http://{host}/')")
         for host in ("localhost:4180", "a.localhost:4180", f"[::ffff:{PRIVATE}]", "api.test:8080"):
             assert await probe.refused(f"get('http://{host}/')")
@@ -126,7 +128,7 @@ async def test_a_fake_address_is_taken_as_an_answer_and_never_as_a_target(world)
     async with world.probe("fake.test") as probe:
         assert "fake_ip: [198.18.0.0/15]" in await probe.refused("get('http://fake.test/')")
     ranges = {"fake_ip": ["198.18.0.0/15", "169.254.0.0/16"]}
-    async with world.probe("fake.test", "public", egress=ranges) as probe:
+    async with world.probe("fake.test", "link.test", "public", egress=ranges) as probe:
         assert await probe.value("get('http://fake.test/')") == "hello"
         assert await probe.refused(f"get('http://{FAKE}/')") == f"{FAKE}:80"
         assert await probe.refused("get('http://link.test/')") == f"{LINK_LOCAL}:80"

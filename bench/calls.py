@@ -1,14 +1,16 @@
 """What a call costs: to a sleeping plugin, to a running one, and as a command of its own."""
 
 import json
+import sys
 import time
 from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
-from bench.contenders import TEXTS
+from bench.contenders import PROGRAMS, TEXTS
 from bench.figures import Comparison, expect, in_turns
 from bench.hosts import DSHGATE, HOSTS, Mcp
+from dshgate.sandbox_node.sidecar import NODE
 
 _IDLE_SECONDS = 0.1  # between a host's start and its first call
 WARM_CASES = {  # the text, how many calls are made at once, and how many times in each turn
@@ -78,6 +80,14 @@ def cli(stage):
         expect(json.loads(output)["result"]["content"][0]["text"], text)
         return taken
 
+    def floor():
+        return stage.timed([sys.executable, PROGRAMS / "floor.py", NODE, "-e", "0"])[0]
+
     for size, text in TEXTS.items():
-        times = in_turns({"ours": partial(ours, text), "srt": partial(theirs, text)}, 9)
+        turns = {"ours": partial(ours, text), "srt": partial(theirs, text)}
+        times = in_turns(turns | ({"floor": floor} if size == "small" else {}), 11)
         yield Comparison(f"dshgate call, {size}", times["ours"], "srt CLI", times["srt"], 1.5)
+        if "floor" in times:
+            yield Comparison(
+                "Its floor: the libraries and bare Node", times["floor"], "srt CLI", times["srt"]
+            )

@@ -13,6 +13,7 @@ from bench.figures import Comparison, expect, in_turns, milliseconds
 from dshgate.gateway.runtime.deployment import read_deployment
 from dshgate.gateway.runtime.plan import Plan
 from dshgate.sandbox_node.jail.client import Jail
+from dshgate.sandbox_node.jail.seccomp import compile_filter
 
 _BIND_OPTIONS = {"write": "--bind", "home": "--bind", "device": "--dev-bind"}
 
@@ -33,7 +34,7 @@ def _spec(stage, grants):
 
 
 def _bubblewrap(spec):
-    """The same namespaces, mounts and links. It is given no filter to load, and has no Landlock."""
+    """The same namespaces, mounts and links. It has no Landlock."""
     argv = [shutil.which("bwrap"), "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
     argv += ["--cap-drop", "ALL", "--clearenv", "--proc", "/proc"]
     for mount in sorted(spec["mounts"], key=lambda mount: mount["target"]):
@@ -53,6 +54,15 @@ async def _run(spec):
     os.close(jail.output)
 
 
+def _run_filtered(argv, program):
+    """bubblewrap, loading the jail's own seccomp filter."""
+    with open(os.memfd_create("filter"), "w+b", buffering=0) as file:
+        file.write(program)
+        file.seek(0)
+        fd = file.fileno()
+        subprocess.run([argv[0], "--seccomp", str(fd), *argv[1:]], pass_fds=[fd], check=True)
+
+
 def _turn(action):
     return median(milliseconds(action) for _ in range(9))
 
@@ -61,12 +71,14 @@ def jail(stage):
     """Building a jail and running `true` in it."""
     need_programs("this row", bwrap="bubblewrap")
     stage.deploy({"echo": stage.echo_entry()})
-    loop = uvloop.new_event_loop()
+    loop, program = uvloop.new_event_loop(), compile_filter(False, os.uname().machine)
     for label, grants in (("1 grant", 1), ("50 grants", 50)):
         spec = _spec(stage, grants)
         actions = {
             "ours": lambda spec=spec: loop.run_until_complete(_run(spec)),
-            "bwrap": partial(subprocess.run, _bubblewrap(spec), check=True),
+            "bubblewrap": partial(_run_filtered, _bubblewrap(spec), program),
+            "bubblewrap, no filter": partial(subprocess.run, _bubblewrap(spec), check=True),
         }
         times = in_turns({name: partial(_turn, action) for name, action in actions.items()}, 9)
-        yield Comparison(f"Jail alone, {label}", times["ours"], "bubblewrap", times["bwrap"], 1)
+        for peer, wanted in (("bubblewrap", 1), ("bubblewrap, no filter", None)):
+            yield Comparison(f"Jail alone, {label}", times["ours"], peer, times[peer], wanted)

@@ -1,0 +1,16 @@
+"""The least that `dshgate call` could take: it loads the libraries, validates one value, and runs the arguments."""
+
+import importlib
+import subprocess
+import sys
+
+from dshgate.gateway import startup
+
+with startup.loading():
+    for library in ("argparse", "asyncio", "hashlib", "jsonschema_rs", "orjson", "yaml"):
+        importlib.import_module(library)
+    from pydantic import Field, create_model
+
+    create_model("Policy", version=(int, Field(1))).model_validate({})
+
+startup.leave(subprocess.run(sys.argv[1:]).returncode)

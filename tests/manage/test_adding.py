@@ -37,6 +37,12 @@ def test_init_overwrites_nothing(site, snapshot):
     assert snapshot() == before
 
 
+def test_init_turns_on_remote_sources_only_when_asked(site):
+    for folder, options, said in (("off", [], "those are off"), ("on", ["--remote"], "cannot be downloaded")):
+        site.run("init", folder, *options, status=0)
+        assert said in site.run("--policy", folder, "add", "https://127.0.0.1:1/p.tgz").stderr
+
+
 def test_init_makes_its_folder_in_any_script(site):
     site.run("init", "我的 agent/new", status=0)
     done = site.run("--policy", "我的 agent/new", "call", "example_read", '{"path": "hello.txt"}', status=0)

@@ -12,7 +12,7 @@ _EXAMPLE = ("plugins/example/package.json", "plugins/example/index.js")
 _GREETING = "workspace/hello.txt"
 
 
-def lay_out(policy: Path) -> None:
+def lay_out(policy: Path, *, remote: bool) -> None:
     """Overwrites nothing. The policy comes last, so an interrupted run can be repeated."""
     folder = policy.parent
     taken = [path for path in (policy, lock_path(policy)) if os.path.lexists(path)]
@@ -23,7 +23,8 @@ def lay_out(policy: Path) -> None:
         if not os.path.lexists(target := folder / name):
             target.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(target, (_STARTER / name).read_bytes())
-    write_atomically(policy, (_STARTER / "dshgate.yaml").read_bytes())
+    text = (_STARTER / "dshgate.yaml").read_bytes()
+    write_atomically(policy, text.replace(b"# remote:", b"remote:") if remote else text)
 
 
 def _differs(path: Path, original: Path) -> bool:

@@ -4,7 +4,7 @@ Nothing that exists is overwritten.
 
 examples:
   dshgate init
-  dshgate init ~/agent && cd ~/agent
+  dshgate init ~/agent --remote && cd ~/agent
   dshgate call example_read '{"path": "hello.txt"}'
 """
 
@@ -25,6 +25,7 @@ _NEXT = """  dshgate call example_read '{"path": "hello.txt"}'        # granted
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the current folder")
+    parser.add_argument("--remote", action="store_true", help="let `add` fetch from npm, GitHub and https://")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     path = Path(named or args.folder or ".").expanduser().resolve()
     if not named or path.is_dir():
         path /= POLICY_NAME
-    lay_out(path)
+    lay_out(path, remote=args.remote)
     console.say(f"Wrote {path}")
     if status := pin_and_report(path):
         console.warn("The files are in place. `dshgate doctor` finds the cause; then run `dshgate pin`.")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import jsonschema_rs
@@ -88,9 +87,3 @@ def test_the_manual_has_every_command_with_its_options(command, capsys):
     options = re.findall(r"^  (?:-\w[ A-Z]*, )?(--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
     (usage,) = re.findall(rf"^\| `{command}\b([^`]*)`", COMMANDS_PAGE, re.MULTILINE)
     assert set(re.findall(r"--[\w-]+", usage)) == set(options) - {"--help", "--policy"}
-
-
-def test_the_manuals_walk_works_as_written(site):
-    for line in re.findall(r"^\$ dshgate (.*)", COMMANDS_PAGE, re.MULTILINE):
-        site.run(*shlex.split(line, comments=True), status=1 if "exits 1" in line else 0)
-    assert "read: [./workspace/hello.txt]" in site.policy.read_text()

@@ -339,20 +339,16 @@ def test_listeners_hear_the_turn_with_aliases_and_rewritten_results(site):
         ha.turn(
             "log in with value-of-a", [command("login @{sec_a}"), command("cat hunter2")], reply="I am in."
         )
-        heard = eventually(lambda: (all := ask(ha, "dsh_heard")) and all[-1][0] == "turn/end" and all)
+        heard = eventually(lambda: "turn/end" in dict(all := ask(ha, "dsh_heard")) and all)
         told = [(kind, data) for kind, data in heard if not kind.startswith("step/")]
         tools = ["tool/call", "tool/result"] * 2
-        assert [kind for kind, _ in told] == [
-            "turn/start",
-            "user/message",
-            *tools,
-            "assistant/message",
-            "turn/end",
-        ]
+        turn = ["turn/start", "user/message", *tools, "assistant/message", "turn/end"]
+        # A call that comes after a turn's end begins the next one.
+        assert [kind for kind, _ in told] in (turn, [*turn, "turn/start"])
         assert "log in with @{sec_a}" in told[1][1] and "bash" in told[2][1]
         assert "ran login @{sec_a}" in told[3][1] and "ran cat [hidden]" in told[5][1]
         assert "I am in." in told[6][1] and "value-of-a" not in str(heard)
-        assert ask(ha, "dsh_deaf_heard") == []
+        assert ask(ha, "dsh_deaf_heard") == [["turn/start", '{"turn":1}']]
         assert "on_input" not in dict(ha.stages)
 
 

@@ -47,7 +47,7 @@ async def test_events_reach_only_a_granted_plugin_translated_and_masked(site):
             {"type": "agent/status", "status": "idle"},
         ]:
             gateway.conversation.publish(event, {"@{key}": "hunter2"})
-        heard = await told(gateway, "heard", lambda heard: heard and heard[-1]["type"] == "idle")
+        heard = await told(gateway, "heard", lambda heard: "idle" in [each["type"] for each in heard])
         assert "hello" not in json.dumps(await told(gateway, "d_heard"))
     assert "hello @{key}" in json.dumps(heard) and "hunter2" not in json.dumps(heard)
     [seen] = [event["data"] for event in heard if event["type"] == "tool/call"]

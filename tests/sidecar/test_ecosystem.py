@@ -58,12 +58,12 @@ def test_a_slow_service_is_there_for_a_lookup_through_a_helper(car):
     assert car.text("has") == "true"
 
 
-def test_a_call_runs_inside_a_turn_that_the_hosts_next_one_ends(car, site):
+def test_a_call_runs_inside_a_turn_that_the_hosts_next_one_continues(car, site):
     car.load_body("""const seen = []
         ctx.on('session/event', (session, event) => seen.push([event.type, session.header.cwd]))
         tool('seen', () => seen)""")
     assert json.loads(car.text("seen")) == [["turn/start", str(site.workspace)]]
-    car.request("events", events=[{"type": "turn/start"}])
+    car.request("events", events=[{"type": "turn/start"}, {"type": "turn/end"}])
     assert [kind for kind, _ in json.loads(car.text("seen"))] == ["turn/start", "turn/end", "turn/start"]
 
 

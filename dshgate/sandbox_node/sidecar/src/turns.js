@@ -27,9 +27,13 @@ export function endTurn() {
 
 /** @param {'host' | 'call'} by */
 export async function startTurn(by) {
-  if (opener === 'call') endTurn()
+  const full = logged > LARGEST_SESSION
+  if (opener === 'call' && full) endTurn()
+  // The host's turn continues one that a call began, so that listeners hear no turn that never was.
+  const continues = opener === 'call'
   opener = by
-  if (logged > LARGEST_SESSION) {
+  if (continues) return
+  if (full) {
     logged = position.turn = 0
     await (renewal = renewAgent().finally(() => (renewal = undefined)))
   }

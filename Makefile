@@ -46,7 +46,7 @@ $(VENV)/.test $(VENV)/.lint $(VENV)/.witness $(VENV)/.bench: $(VENV)/.%: $(VENV)
 
 $(BUILT): $(shell find $(SIDECAR)/src $(SIDECAR)/tools -type f) $(SIDECAR)/package-lock.json | $(VENV)/.product
 	@# Installing has just built it, unless a source has changed since.
-	test -f $@ -a -z "$$(find $^ -newer $@ 2>&1)" || $(BIN)/python hatch_build.py
+	@test -f $@ -a -z "$$(find $^ -newer $@ 2>&1)" || $(BIN)/python hatch_build.py
 
 %/node_modules/.installed: %/package-lock.json | $(VENV)/.product
 	$(NPM) --prefix $* ci --ignore-scripts --no-audit --no-fund --loglevel=error

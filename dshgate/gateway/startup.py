@@ -1,4 +1,4 @@
-"""What keeps a process's start short. Light to import, since it is used before anything else is."""
+"""What keeps a process quick. Light to import, since it is used before anything else is."""
 
 import gc
 import os
@@ -19,6 +19,15 @@ def loading() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def keep_large_buffers() -> None:
+    """For a process that serves. Else glibc returns each large message's pages, and faults them in again.
+
+    Freeing one mapped block raises both thresholds to suit blocks of its size: see mallopt(3). orjson
+    reserves many times a message's size.
+    """
+    bytes(24 << 20)
 
 
 def leave(status: int) -> NoReturn:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import orjson
 
+from dshgate.gateway import startup
 from dshgate.gateway.errors import BadUsage, CallFailed, GatewayError, Refused
 from dshgate.gateway.jsonio import canonical
 from dshgate.gateway.runtime import reload, status
@@ -69,6 +70,7 @@ class Gateway:
     async def __aenter__(self) -> Self:
         await self._renew_dynamic()
         if self._serving:
+            startup.keep_large_buffers()
             self._watch()
         return self
 

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import random
+import resource
 import signal
 import subprocess
 import sys
@@ -14,7 +15,8 @@ import pytest
 
 from dshgate.gateway.runtime import supervisor
 from dshgate.sandbox_node.jail import process
-from tests.support.jail import CALLER, EVALUATE, deploy_js, js, until
+from dshgate.sandbox_node.jail.client import Jail
+from tests.support.jail import CALLER, EVALUATE, deploy_js, js, js_once, until
 from tests.support.site import eventually
 
 # Serves, starts a child, reloads, and kills itself once the named function has run the given number of times.
@@ -122,6 +124,24 @@ async def test_a_start_cut_short_at_any_moment_leaks_nothing(site):
     for turns in range(40):
         await cut_short(turns)
     await until(lambda: footprint()[0] <= before, 5)
+
+
+async def test_a_gateway_without_room_for_a_jails_descriptors_says_so(site, monkeypatch):
+    deploy_js(site)
+    receive, limits = Jail._receive, resource.getrlimit(resource.RLIMIT_NOFILE)
+
+    def without_room(jail):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            receive(jail)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Jail, "_receive", without_room)
+        failed = await js_once(site, "return 1", limits={"timeout": 10})
+    assert failed.status == 4 and "ulimit -n" in failed.text
+    assert (await js_once(site, "return 1")).ok
 
 
 def footprint():

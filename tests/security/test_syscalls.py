@@ -71,6 +71,8 @@ REFUSED = {
     "shared anonymous memory": "attempt(mmap.mmap, -1, 4096, mmap.MAP_SHARED)",
     "hiding from the sampler": f"syscall({number('prctl')}, 4, 0, 0, 0, 0)",
     "pid 1's limits": "attempt(resource.prlimit, 1, resource.RLIMIT_NOFILE)",
+    "no limit on piped core dumps": "attempt(resource.setrlimit, resource.RLIMIT_CORE, (0, 0))",
+    "the same by the older call": f"syscall({number('setrlimit')}, resource.RLIMIT_CORE, bytes(16))",
     "a user namespace": f"syscall({number('unshare')}, {kernel.CLONE_NEWUSER})",
 }
 ALLOWED = [
@@ -80,6 +82,8 @@ ALLOWED = [
     "attempt(os.open, 'plain', os.O_CREAT, 0o755)",
     "attempt(mmap.mmap, -1, 4096, mmap.MAP_PRIVATE)",
     "attempt(fcntl.flock, os.open('file', os.O_RDONLY), fcntl.LOCK_EX)",
+    "attempt(resource.getrlimit, resource.RLIMIT_CORE)",
+    "attempt(resource.setrlimit, resource.RLIMIT_NOFILE, (100, 100))",
 ]
 
 
@@ -146,4 +150,6 @@ def test_the_compiled_filter_matches_its_table_on_each_architecture(machine, may
             assert verdict(program, architecture, number(name, machine), *arguments) == expected, name
     tiocsti = verdict(program, architecture, number("ioctl", machine), 0, 1 << 32 | 0x5412)
     assert tiocsti == pyseccomp.ERRNO(errno.ENOSYS)
+    core = verdict(program, architecture, number("prlimit64", machine), 0, 4, 1 << 32)  # a pointer is 64 bits
+    assert core == pyseccomp.ERRNO(errno.ENOSYS)
     assert verdict(program, pyseccomp.Arch.X86, 20) == pyseccomp.KILL_PROCESS

@@ -88,13 +88,21 @@ class Jail:
 
     def _receive(self) -> None:
         try:
-            data, ancillary, _, _ = self._control.recvmsg(65536, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC)
+            data, ancillary, flags, _ = self._control.recvmsg(
+                65536, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
+            )
         except ConnectionError:
-            data, ancillary = b"", []
+            data, ancillary, flags = b"", [], 0
         attached = {kind: payload for _, kind, payload in ancillary}
         fds = list(memoryview(attached.get(socket.SCM_RIGHTS, b"")).cast("i"))
         sender = struct.unpack_from("i", attached.get(socket.SCM_CREDENTIALS, bytes(4)))[0]
         match marshal.loads(data) if data else ("gone",):
+            case _ if flags & socket.MSG_CTRUNC:  # the kernel has dropped those that did not fit
+                for fd in fds:
+                    os.close(fd)
+                self._hang_up(
+                    "the gateway can open no more files. Raise `ulimit -n`, or the unit's LimitNOFILE=."
+                )
             case ("program",):
                 self.program_pid = sender
             case ("ready",):

@@ -14,6 +14,7 @@ Condition = tuple[int, int, int]  # argument, mask, value
 Rule = tuple[str, int, tuple[Condition, ...]]  # call, errno or ALLOW, conditions that must all hold
 ALLOW = 0
 _INT = 0xFFFFFFFF  # the kernel reads only these bits of an int
+_POINTER = (1 << 64) - 1
 
 _ALWAYS = {
     "memory": """brk madvise membarrier mincore mprotect mremap msync munmap pkey_alloc pkey_free
@@ -40,7 +41,7 @@ _ALWAYS = {
     "self": """arch_prctl capget execve exit exit_group getcpu getegid geteuid getgid getgroups getpgid
         getpgrp getpid getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid
         getuid rseq sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getparam
-        sched_getscheduler set_robust_list set_tid_address setpgid setrlimit setsid sysinfo uname""",
+        sched_getscheduler set_robust_list set_tid_address setpgid setsid sysinfo uname""",
     # Node's pipes are socket pairs, so the limit is on which sockets can be made, not on their use.
     "sockets": """accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg
         recvmsg sendmmsg sendmsg sendto shutdown""",
@@ -71,6 +72,8 @@ _PRCTLS = {
     "PR_SET_NO_NEW_PRIVS": 38,
     "PR_GET_NO_NEW_PRIVS": 39,
 }
+# All but RLIMIT_CORE: lowered from 1 to 0, it would let a crash feed the host's piped core handler.
+_RLIMITS = (0, 1, 2, 3, *range(5, 16))
 # Where the mode is. Under root a new file is root's on the host, so a set-id bit would be an escape.
 _MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mkdir": 1, "mkdirat": 2}
 _OPEN_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
@@ -126,7 +129,9 @@ def _socket_rules() -> list[Rule]:
 def _process_rules(may_spawn: bool) -> list[Rule]:
     rules = [
         *(_allow("prctl", (0, _INT, option)) for option in _PRCTLS.values()),
-        _allow("prlimit64", (0, _INT, 0)),  # its own, not pid 1's
+        # Its own limits, not pid 1's: to read any, or to lower one of those listed.
+        _allow("prlimit64", (0, _INT, 0), (2, _POINTER, 0)),
+        *(_allow("prlimit64", (0, _INT, 0), (1, _INT, limit)) for limit in _RLIMITS),
         _allow("setpriority", (0, _INT, 0), (1, _INT, 0)),
         # Shared anonymous pages can be kept without being mapped, where no sample sees them.
         _allow("mmap", (3, _MAP_ANONYMOUS | _MAP_HUGETLB, 0)),

@@ -1,6 +1,7 @@
 """The pure parts: hosts, first bytes, DNS packets and scrubbing."""
 
 import ssl
+import subprocess
 from contextlib import suppress
 from ipaddress import ip_address
 from itertools import pairwise
@@ -16,11 +17,11 @@ from dshgate.gateway.egress.filling import Scrubber
 from dshgate.gateway.egress.names import answer
 from dshgate.gateway.egress.opening import Incomplete, Malformed, Protocol, server_name
 from dshgate.gateway.egress.proxy import Proxy
-from dshgate.gateway.egress.rules import Destination, Rules
 from dshgate.gateway.egress.secrets import Secret, Secrets
 from dshgate.gateway.egress.websocket import FrameScrubber
 from dshgate.gateway.errors import BadUsage
 from dshgate.policy.hosts import Endpoint, HostGrant, is_public
+from dshgate.sandbox_node.sidecar import NODE
 
 
 @pytest.mark.parametrize(
@@ -197,6 +198,20 @@ def test_a_damaged_query_is_answered_or_dropped(at, damage):
     assert reply is None or dns.message.from_wire(reply).question
 
 
+def test_a_query_costs_one_name_whatever_it_holds(monkeypatch):
+    """Each further question may point back at the first, so a short packet could hold hundreds."""
+    read, real = [], dns.message.from_wire
+    monkeypatch.setattr(
+        dns.message, "from_wire", lambda data, **how: read.append(len(data)) or real(data, **how)
+    )
+    packet = dns.message.make_query("api.test", "A").to_wire()
+    crowded = packet[:4] + (601).to_bytes(2) + packet[6:] + b"\xc0\x0c\0\1\0\1" * 600
+    assert (answer(crowded, lambda _: "215.64.0.1"), read) == (None, [])
+    longest = dns.message.make_query(".".join(["a" * 63] * 3 + ["a" * 61]), "A").to_wire()
+    assert answer(longest + bytes(3000), lambda _: "215.64.0.1").endswith(ip_address("215.64.0.1").packed)
+    assert read == [len(longest)]
+
+
 TEXT = st.text("abc", max_size=60).map(str.encode)
 
 
@@ -224,10 +239,22 @@ def test_common_spellings_are_scrubbed(echo):
     assert secrets.scrub(f"<{echo}> <{echo[1:]}>") == f"<[secret KEY]> <{echo[1:]}>"
 
 
-def test_a_secret_for_one_loopback_address_is_not_for_the_other():
-    rules = Rules([], [Secret("KEY", "value", ("127.0.0.1:4180",))])
-    hosts = (ip_address("127.0.0.1"), "localhost", ip_address("::1"))
-    assert [bool(rules.secrets_for(Destination(host, 4180))) for host in hosts] == [True, True, False]
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "encodeURIComponent(value)",
+        "encodeURI(value)",
+        "new URLSearchParams({ value }).toString().slice(6)",
+        "Object.assign(new URL('imap://me@mail.test'), { password: value }).password",
+        "encodeURIComponent(value).replace(/%../g, escape => escape.toLowerCase())",
+        "JSON.stringify(value).slice(1, -1).replace('&', '\\\\u0026')",
+    ],
+)
+def test_a_password_is_scrubbed_as_node_and_servers_spell_it(spelling):
+    value = "P@ss/w0rd! (é*~'&$)"
+    script = f"const value = process.argv[1]; console.log({spelling})"
+    echo = subprocess.run([NODE, "-e", script, value], capture_output=True, check=True).stdout.decode()
+    assert Secrets({}, (Secret("KEY", value),)).scrub(echo + echo[1:]) == "[secret KEY]\n" + echo[1:]
 
 
 @given(TEXT, PLACES, PLACES)

@@ -3,16 +3,22 @@
 import asyncio
 import json
 import os
+import resource
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import h11
 import pytest
 
+from dshgate.gateway.egress import dial
+from dshgate.gateway.egress.channel import Channel
 from dshgate.gateway.egress.http1 import Peer
+from dshgate.gateway.egress.rules import Destination, Rules
 from dshgate.gateway.egress.turns import SLICE, Turns, own_turns
 from dshgate.gateway.trust.audit import read_records
 from tests.egress import world as fixtures
@@ -96,6 +102,48 @@ async def test_a_sandbox_with_many_costly_connections_lets_its_neighbour_run():
     busy = Turns()
     await asyncio.gather(*(connection(busy, "busy") for _ in range(20)), connection(Turns(), "neighbour"))
     assert (done[:15].count("neighbour"), done.count("busy")) == (5, 100)
+
+
+async def test_lookups_that_nobody_waits_for_any_more_are_not_made(monkeypatch):
+    asked, answering = [], threading.Event()
+
+    def resolver(name, *_, **__):
+        asked.append(name)
+        answering.wait(60)
+        raise socket.gaierror(socket.EAI_NONAME, "no such name")
+
+    async def outcomes(*names):
+        dials = (dialler.dial(Destination(name, 80)) for name in names)
+        return {type(error) for error in await asyncio.gather(*dials, return_exceptions=True)}
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolver)
+    monkeypatch.setattr(dial, "RESOLVERS", 1)
+    dialler = dial.Dialler(Rules([]), None)
+    with monkeypatch.context() as patch:
+        patch.setattr(dial, "CONNECT_PATIENCE", 0.1)
+        assert await outcomes(*(f"{number}.slow.test" for number in range(50))) == {TimeoutError}
+    await asyncio.sleep(0.1)
+    answering.set()
+    assert await outcomes("wanted.test") == {socket.gaierror}
+    dialler.close()
+    assert set(asked) - {b"0.slow.test"} == {b"wanted.test"}
+
+
+@pytest.mark.parametrize("room", [True, False])
+async def test_an_order_that_arrives_without_its_sockets_is_not_obeyed(room):
+    heard, limits = asyncio.Queue(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    channel = Channel(
+        ours, lambda _, fds: heard.put_nowait([*map(os.close, fds)]), lambda: heard.put_nowait("lost")
+    )
+    with theirs, socket.socket() as passed:
+        socket.send_fds(theirs, [b"{}"], [passed.fileno()])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[0] * room, limits[1]))
+        try:
+            assert await heard.get() == ([None] if room else "lost")
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+            channel.close()
 
 
 async def test_it_is_started_again_after_a_crash(world):

@@ -76,6 +76,17 @@ async def test_in_the_clear_it_goes_only_to_a_loopback_literal(world):
     assert authorizations(world) == [f"Bearer {STAND_IN}", f"Bearer {VALUE}", f"Bearer {STAND_IN}"]
 
 
+@pytest.mark.parametrize(
+    ("port", "served", "other"), [(4180, "127.0.0.1", "[::1]"), (4182, "[::1]", "127.0.0.1")]
+)
+async def test_a_secret_for_one_loopback_address_is_not_for_the_other(world, port, served, other):
+    for granted in ("localhost", served):
+        for host in (served, "localhost", other):
+            async with world.probe(f"{granted}:{port}", secrets=secret(f"{host}:{port}")) as probe:
+                assert await probe.value(f"get('http://{granted}:{port}/', {BEARER})") == "hello"
+    assert authorizations(world) == [f"Bearer {VALUE}", f"Bearer {VALUE}", f"Bearer {STAND_IN}"] * 2
+
+
 @pytest.mark.parametrize(("host", "egress"), [("impostor.test", {}), ("api.test", {"ca_file": None})])
 async def test_it_is_not_sent_to_a_server_that_fails_verification(world, host, egress):
     async with world.probe(host, secrets=secret(host), egress=egress) as probe:
@@ -149,13 +160,44 @@ async def test_a_client_that_finishes_after_its_request_gets_the_reply(world):
     assert VALUE in authorizations(world)
 
 
-async def test_a_sandbox_starts_afresh_before_its_authority_runs_out(world, monkeypatch):
+async def test_a_sandbox_starts_afresh_with_a_new_authority_after_a_week(world, monkeypatch):
     count = f"[await get('https://api.test/', {BEARER}), globalThis.calls = (globalThis.calls ?? 0) + 1]"
+    trusted = []
     async with world.probe("api.test", secrets=secret("api.test")) as probe:
-        for days, calls in ((0, 1), (6.9, 2), (6.99, 1), (7.5, 2)):
+        for days, calls in ((0, 1), (6.9, 2), (7.1, 1), (7.5, 2)):
             later = SimpleNamespace(time=lambda days=days: time.time() + days * 86400)
             monkeypatch.setattr("dshgate.gateway.egress.client.time", later)
             assert await probe.value(count) == ["hello", calls]
+            trusted.append(
+                await probe.value("require('fs').readFileSync(process.env.NODE_EXTRA_CA_CERTS, 'utf8')")
+            )
+    assert trusted[0] == trusted[1] != trusted[2] == trusted[3]
+
+
+async def test_a_sandbox_that_gets_no_call_keeps_its_way_out_whatever_the_clock_does(world):
+    periods = """new Promise((done, fail) => {
+        const socket = tls.connect({ host: 'api.test', port: 443 }, () => {
+          const own = socket.getPeerCertificate(true)
+          done([own, own.issuerCertificate].map(one => [one.valid_from, one.valid_to].map(Date.parse)))
+          socket.destroy()
+        }).on('error', fail)
+    })"""
+    async with world.probe("api.test", secrets=secret("api.test")) as probe:
+        server, authority = await probe.value(periods)
+    for since, until in (server, authority):
+        assert since <= 0 and until / 1000 > time.time() + 50 * 365 * 86400
+
+
+async def test_a_request_to_renegotiate_is_answered_and_not_queued(world):
+    """Each one makes an alert, which would otherwise pile up in the egress process."""
+    ask = """new Promise(done => {
+        const socket = tls.connect({ host: 'api.test', port: 443, maxVersion: 'TLSv1.2' }, () => %s)
+        socket.on('data', data => done(String(data))).on('error', error => done(error.code))
+        setTimeout(done, 20000, 'no answer')
+    })"""
+    async with world.probe("api.test", secrets=secret("api.test")) as probe:
+        assert "200 OK" in await probe.value(ask % r"socket.write('GET / HTTP/1.0\r\n\r\n')")
+        assert "NO_RENEGOTIATION" in await probe.value(ask % "setImmediate(() => socket.renegotiate({}))")
 
 
 async def test_echoes_are_scrubbed_from_headers_chunks_and_compressed_replies(world):

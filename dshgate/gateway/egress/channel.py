@@ -61,12 +61,12 @@ class Channel:
 
     def _read(self) -> None:
         try:
-            data, descriptors, _, _ = socket.recv_fds(self._sock, MAX_MESSAGE, MAX_DESCRIPTORS)
+            data, descriptors, flags, _ = socket.recv_fds(self._sock, MAX_MESSAGE, MAX_DESCRIPTORS)
         except BlockingIOError:
             return
         except OSError:
-            data = b""
-        if data:
+            data, flags = b"", 0
+        if data and not flags & socket.MSG_CTRUNC:  # out of descriptors, the process had best start afresh
             self._receive(orjson.loads(data), descriptors)
         else:
             self._lost()

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from dshgate.policy.models import EgressSettings, Grants, Policy
 
 RESTART_PAUSE = 0.5  # seconds, so that a process that cannot start does not take a core
+AUTHORITY_AGE = 7 * 86400  # seconds after which a sandbox's next call gets it a new one
 
 
 class Egress:
@@ -121,18 +122,18 @@ class Link:
         self._order["ca_file"] = settings.ca_file and str(settings.ca_file)
         self._order["fake_ip"] = [str(network) for network in settings.fake_ip]
         if any(secret.hosts for secret in secrets.held):
-            from dshgate.gateway.egress.authority import CLOCK_SLACK, LIFETIME, Authority
+            from dshgate.gateway.egress.authority import Authority
 
             authority = Authority.create()
             self._order["authority"] = asdict(authority)
-            self._expiry = time.time() + (LIFETIME - CLOCK_SLACK).total_seconds()
+            self._expiry = time.time() + AUTHORITY_AGE
             trusted += authority.certificate.encode()
         files, self.env = layout.trust(trusted, for_programs=bool(self._grants.exec))
         self.files |= files
 
     @property
     def expired(self) -> bool:
-        """The sandbox's certificate authority is about to run out, so the sandbox must start afresh."""
+        """The sandbox's certificate authority is due to be replaced, so the sandbox must start afresh."""
         return time.time() > self._expiry
 
     async def attach(

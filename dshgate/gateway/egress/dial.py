@@ -46,7 +46,8 @@ class Dialler:
         if lookup is None or expiry < time.monotonic() or (lookup.done() and lookup.exception()):
             if len(self._answers) >= MAX_ANSWERS:
                 self._answers.clear()
-            lookup = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, name)
+            deadline = time.monotonic() + CONNECT_PATIENCE
+            lookup = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, name, deadline)
             self._answers[name] = time.monotonic() + ANSWER_LIFE, lookup
         return await asyncio.shield(lookup)
 
@@ -65,7 +66,9 @@ class Dialler:
         return wire
 
 
-def _look_up(name: str) -> list[Address]:
+def _look_up(name: str, deadline: float) -> list[Address]:
+    if time.monotonic() > deadline:  # its dial has given up; else slow names would queue without end
+        raise TimeoutError
     answers = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(parse_address(str(answer[4][0]).partition("%")[0]) for answer in answers))
 

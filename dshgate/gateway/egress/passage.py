@@ -51,7 +51,7 @@ class Passage:
     async def run(self) -> None:
         """Raises Denied, or OSError if either side breaks off."""
         try:
-            secrets = self._rules.secrets_for(self._to)
+            secrets = self._rules.secrets_for(self._to, self.server.dialled)
             if not (secrets and await self._intercept(secrets)):
                 await self._relay()
         except opening.Malformed as error:

@@ -84,14 +84,14 @@ class Rules:
         if named != to.host and not (local and (named in THIS_MACHINE or self._allows(named, to.port))):
             raise to.refusal(f"its {what} is {named}, which is not the host that was dialled")
 
-    def secrets_for(self, to: Destination) -> list[Secret]:
+    def secrets_for(self, to: Destination, reached: str) -> list[Secret]:
         # `localhost` is either address, but one port of the two may be two users' servers.
-        aliases = LOCALHOST if to.host == "localhost" else ("localhost",) if to.host in LOCALHOST else ()
-        names = (to.host, *aliases)
+        host = parse_host(reached) if to.host == "localhost" else to.host
+        names = (host, "localhost") if host in LOCALHOST else (host,)
         return [
             secret
-            for secret, hosts in self._secrets
-            if any(host.allows(name, to.port) for host in hosts for name in names)
+            for secret, grants in self._secrets
+            if any(grant.allows(name, to.port) for grant in grants for name in names)
         ]
 
     def _allows(self, host: Host, port: int) -> bool:

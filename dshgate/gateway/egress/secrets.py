@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 MAX_BYTES = 16 * 1024  # more than any server takes in a header
 SHORTEST_BASE64 = 8  # characters; a shorter piece would match ordinary text
 CREDENTIALS = "$CREDENTIALS_DIRECTORY"
+# What encoders leave as it is: the strictest, Python's, encodeURIComponent, encodeURI, and a URL's password.
+_URL_SAFE = ("", "/", "!'()*", "!#$&'()*+,/:;=?@", "!$%&'()*+,")
+_ESCAPE = re.compile("%[0-9A-F]{2}")
+_HTML_IN_JSON = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&"}  # as Go writes it
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +44,11 @@ def placeholder(name: str) -> str:
 
 def spellings(value: str) -> set[str]:
     """The value as it is, in a URL, in JSON, and inside either kind of base64 at each alignment."""
-    in_url = {quote(value, safe=""), quote(value), quote_plus(value)}
+    in_form = quote_plus(value), quote_plus(value, "*").replace("~", "%7E")  # Python's, and URLSearchParams
+    in_url = {*in_form, *(quote(value, safe) for safe in _URL_SAFE)}
+    in_url |= {_ESCAPE.sub(lambda escape: escape[0].lower(), text) for text in in_url}
     in_json = {json.dumps(value, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+    in_json |= {text.translate(_HTML_IN_JSON) for text in in_json}
     found = {value, *in_url, *in_json}
     for offset in range(3):
         padded = bytes(offset) + value.encode()

@@ -52,19 +52,20 @@ _pipes = _Pipes()
 
 
 class Wire:
-    """`moved` counts the bytes that have been read from it."""
+    """`moved` counts the bytes that have been read from it; `dialled` is the address given to `connect`."""
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a peer that vanishes keeps its place
-        self.sock, self.moved = sock, 0
+        self.sock, self.moved, self.dialled = sock, 0, ""
         self._fd = sock.fileno()
         self._unread = b""
         self._loop = asyncio.get_running_loop()
 
     async def connect(self, address: tuple[str, int]) -> None:
+        self.dialled = address[0]
         with suppress(BlockingIOError):
             self.sock.connect(address)
         if not self.connected:
@@ -162,6 +163,7 @@ class TlsWire:
         self.sock = wire.sock
         self._wire, self._incoming, self._outgoing = wire, ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
+        self._sending = asyncio.Lock()
 
     async def handshake(self) -> None:
         while True:
@@ -169,7 +171,6 @@ class TlsWire:
                 self._tls.do_handshake()
                 return await self._flush()
             except ssl.SSLWantReadError:
-                await self._flush()
                 if not await self._fill():
                     raise ConnectionResetError("the TLS handshake was cut short") from None
 
@@ -198,10 +199,13 @@ class TlsWire:
         await self._wire.finish()
 
     async def _fill(self) -> int:
+        if self._outgoing.pending:  # reading writes too, as when it declines to renegotiate
+            await self._flush()
         return self._incoming.write(await self._wire.recv())
 
     async def _flush(self) -> None:
-        await self._wire.send(self._outgoing.read())
+        async with self._sending:
+            await self._wire.send(self._outgoing.read())
 
 
 Stream = Wire | TlsWire

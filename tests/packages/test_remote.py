@@ -12,6 +12,7 @@ from dshgate.gateway.errors import Refused
 from dshgate.gateway.packages import limits
 from dshgate.gateway.packages.sources import HashNeeded
 from dshgate.gateway.packages.store import Store
+from dshgate.gateway.packages.tree import Tree
 from dshgate.policy.models import EgressSettings, RemoteSettings
 from tests.packages.making import contents, leftovers, manifest, take, tarball, write
 from tests.packages.servers import Web
@@ -325,3 +326,28 @@ def test_add_prints_the_hash_then_installs_and_the_tool_runs(site, web):
     Store(site.state).collect(set())
     site.run("pin", status=0)
     assert site.call("which")["text"] == "d@1.4.0"
+
+
+def crowd(kind):
+    """Files for one dependency that is within each limit by itself."""
+    return {
+        "entries": {f"._{n}/{m}": "" for n in range(2) for m in range(200)},
+        "names": {f"._{n}": Path("x" * 4000) for n in range(10)},
+        "copies": {f"d/{n}": "" for n in range(20)} | {f"link{n}": Path("d") for n in range(20)},
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"), [("entries", "entries"), ("names", "names"), ("copies", "entries")]
+)
+def test_downloads_share_one_packages_limits_before_anything_is_copied(site, web, monkeypatch, kind, cause):
+    monkeypatch.setattr(limits, "MAX_ENTRIES", 1000)
+    monkeypatch.setattr(limits, "MAX_INDEX_BYTES", 100_000)
+    for name in "abc":
+        web.publish(name, files=crowd(kind))
+    web.publish("two", dependencies=dict.fromkeys("ab", "1"))
+    web.publish("three", dependencies=dict.fromkeys("abc", "1"))
+    assert "node_modules/b/index.js" in files_of(site, install(site, web, "npm:two"))
+    monkeypatch.setattr(Tree, "write", lambda *_: pytest.fail("a file was copied"))
+    with pytest.raises(Refused, match=cause):
+        install(site, web, "npm:three")

@@ -55,7 +55,7 @@ def test_hash_is_the_same_for_every_kind_of_source_and_umask(site):
             hashes.add(take(site, source).sha256)
         finally:
             os.umask(previous)
-    recipe = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum"
+    recipe = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
     assert hashes == {subprocess.check_output(recipe, shell=True, cwd=folder, text=True).split()[0]}
 
 

@@ -286,6 +286,43 @@ def test_links_cannot_multiply_entries_without_bound(site, monkeypatch):
     assert len(contents(stored(site, doubling(3)))) == 16
 
 
+def test_what_is_left_out_counts_each_time_that_a_link_leads_to_it(site, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ENTRIES", 1000)
+
+    def litter(links):
+        files = (member(f"p/d/._{n}") for n in range(100))
+        return tar(*files, *(symlink(f"p/{n}", "d") for n in range(links)))
+
+    with pytest.raises(Refused, match="entries"):
+        take(site, litter(100))
+    assert contents(stored(site, litter(3))) == {"package.json": "{}"}
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "cause"),
+    [("MAX_MANIFESTS_BYTES", 20_000, "package.json files"), ("MAX_NEEDS", 1000, "declare more than")],
+)
+def test_manifests_are_bounded_together(site, monkeypatch, limit, value, cause):
+    monkeypatch.setattr(limits, limit, value)
+
+    def sharing(count):
+        names = [f"d{n}" for n in range(count)]
+        return tgz(
+            member("p/package.json", manifest("p", dependencies=dict.fromkeys(names, "*"))),
+            member("p/shared", manifest("d", optionalDependencies={f"absent{n}": "*" for n in range(100)})),
+            *(hard_link(f"p/node_modules/{name}/package.json", "p/shared") for name in names),
+        )
+
+    with pytest.raises(Refused, match=cause):
+        take(site, sharing(30))
+    assert len(contents(stored(site, sharing(3)))) == 5
+
+
+def test_a_warning_from_the_parsers_process_is_no_part_of_its_answer(site, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", str(site.root / "missing.so"))  # the loader says so, and goes on
+    assert contents(stored(site, tar(A)))["a"] == "A"
+
+
 def test_parser_that_runs_out_of_time_is_stopped(site, monkeypatch):
     monkeypatch.setattr(limits, "UNPACK_SECONDS", 0.001)
     with pytest.raises(Refused, match="took more than"):

@@ -19,7 +19,16 @@ _PARSER = "import sys; sys.path.append(sys.argv[1]); from dshgate.gateway.packag
 
 def _parse(archive: Path, spool: Path) -> tuple[list[Member], str]:
     """Hostile bytes are parsed in a process of their own, under a memory and a time limit."""
-    command = [sys.executable, "-I", "-S", "-c", _PARSER, str(Path(dshgate.__file__).parents[1])]
+    command = [
+        sys.executable,
+        "-I",
+        "-S",
+        "-W",
+        "ignore",
+        "-c",
+        _PARSER,
+        str(Path(dshgate.__file__).parents[1]),
+    ]
     with archive.open("rb") as source, spool.open("xb") as target:
         try:
             done = subprocess.run(
@@ -31,7 +40,7 @@ def _parse(archive: Path, spool: Path) -> tuple[list[Member], str]:
         raise Refused(
             done.stderr.decode(errors="replace").strip()[-500:] or "the archive's parser was killed"
         )
-    index: tuple[list[Member], str] = marshal.loads(done.stderr)
+    index: tuple[list[Member], str] = marshal.loads(done.stderr.partition(b"\0")[2])
     return index
 
 
@@ -46,6 +55,11 @@ class Archive(Volume):
         members, self.comment = _parse(archive, spool)
         for member in members:
             self._add(member)
+        self.name_bytes = sum(len(name) + len(target) for name, _, _, _, target in members)
+
+    @property
+    def entry_count(self) -> int:
+        return len(self._folders) + len(self._files) + len(self._links)
 
     @property
     def top(self) -> str:
@@ -108,7 +122,7 @@ class Archive(Volume):
         if self.kind(path):
             raise Refused(f"the archive has two different entries named {quoted(path[1:])}")
         self._folders[folder][name] = kind
-        if len(self._folders) + len(self._files) + len(self._links) > limits.MAX_ENTRIES:
+        if self.entry_count > limits.MAX_ENTRIES:
             raise Refused(limits.TOO_MANY_ENTRIES)
 
     def _equal(self, one: tuple[int, int], other: tuple[int, int]) -> bool:

@@ -6,9 +6,10 @@ name, each dependency goes to the top if its name is free there, and otherwise b
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from dshgate.gateway.errors import Refused
-from dshgate.gateway.packages.limits import MAX_NESTING, MAX_PACKAGES, TOO_MANY_PACKAGES
+from dshgate.gateway.packages import limits
 from dshgate.gateway.packages.manifest import Need
 from dshgate.gateway.packages.names import contained
 from dshgate.gateway.packages.package import MODULES, Package
@@ -32,7 +33,7 @@ class _Place:
 
     def install(self, name: str, package: Package) -> "_Place":
         place = self.modules[name] = _Place(package, f"{self.prefix}{MODULES}/{name}/", self)
-        if place.prefix.count(f"{MODULES}/") > MAX_NESTING:
+        if place.prefix.count(f"{MODULES}/") > limits.MAX_NESTING:
             raise Refused(f"the versions of {name} conflict in a cycle that no folder of copies can hold")
         return place
 
@@ -45,9 +46,12 @@ def lay_out(root: Package, supply: Supplier | None = None, *, complete: bool = T
     """Each package by the prefix of its files in the tree. Unless `complete`, missing ones are left out."""
     top = _Place(root)
     layout = {"": root}
-    level = [top]
+    level, allowance = [top], limits.MAX_NEEDS
     while level:
-        wanted = [(place, need) for place in level for need in place.package.manifest.needs()]
+        needs = ((place, need) for place in level for need in place.package.manifest.needs())
+        wanted = list(islice(needs, allowance + 1))
+        if (allowance := allowance - len(wanted)) < 0:
+            raise Refused(limits.TOO_MANY_NEEDS)
         found = {index: place.package.locate(need) for index, (place, need) in enumerate(wanted)}
         if supply:
             absent = {
@@ -64,8 +68,8 @@ def lay_out(root: Package, supply: Supplier | None = None, *, complete: bool = T
             if package and not (seen and _same(seen.package, package)):
                 level.append((place if seen else top).install(need.name, package))
         layout |= {place.prefix: place.package for place in level}
-        if len(layout) > MAX_PACKAGES:
-            raise Refused(TOO_MANY_PACKAGES)
+        if len(layout) > limits.MAX_PACKAGES:
+            raise Refused(limits.TOO_MANY_PACKAGES)
     return layout
 
 

@@ -42,4 +42,4 @@ class Spool:
     def count_index(self, size: int) -> None:
         self._index_bytes += size
         if self._index_bytes > limits.MAX_INDEX_BYTES:
-            raise BadArchive(f"the archive's names and headers exceed {limits.MAX_INDEX_BYTES >> 20} MiB")
+            raise BadArchive(limits.TOO_MANY_INDEX_BYTES)

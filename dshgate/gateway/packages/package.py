@@ -37,12 +37,13 @@ def _ancestors(folder: str) -> Iterator[str]:
 
 
 @dataclass
-class _Family:
-    """A package and those found from it. Their listings are summed, so too much is refused uncopied."""
+class Family:
+    """A package and its dependencies. Their listings are summed, so too much is refused uncopied."""
 
-    members: dict[str, "Package"] = field(default_factory=dict)
+    members: dict[tuple[Volume, str], "Package"] = field(default_factory=dict)
     entries: int = 0
     size: int = 0
+    manifest_bytes: int = 0
 
     def count(self, size: int) -> None:
         self.entries += 1
@@ -52,13 +53,18 @@ class _Family:
         if self.size > limits.MAX_BYTES:
             raise Refused(limits.TOO_MANY_BYTES)
 
+    def count_manifest(self, size: int) -> None:
+        self.manifest_bytes += size
+        if self.manifest_bytes > limits.MAX_MANIFESTS_BYTES:
+            raise Refused(limits.TOO_MANY_MANIFEST_BYTES)
+
 
 class Package:
-    def __init__(self, volume: Volume, root: str, family: "_Family | None" = None) -> None:
+    def __init__(self, volume: Volume, root: str, family: Family | None = None) -> None:
         self.volume = volume
         self.root = root.rstrip("/")
-        self._family = family or _Family()
-        self._family.members[self.root] = self
+        self._family = family or Family()
+        self._family.members[volume, self.root] = self
 
     def __str__(self) -> str:
         name, version = self.manifest.name or posixpath.basename(self.root), self.manifest.version
@@ -78,7 +84,9 @@ class Package:
     @cached_property
     def manifest(self) -> PackageJson:
         present = self.volume.kind(f"{self.root}/package.json")
-        return PackageJson(self.read("package.json") if present else b"{}", f"{self.root}/package.json")
+        data = self.read("package.json") if present else b"{}"
+        self._family.count_manifest(len(data))
+        return PackageJson(data, f"{self.root}/package.json")
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -90,6 +98,7 @@ class Package:
             for name, kind in self.volume.entries(folder):
                 real = f"{folder.rstrip('/')}/{name}"
                 if self._is_clutter(real):
+                    self._family.count(0)  # links could have one folder of it listed without end
                     continue
                 if kind is Kind.LINK:
                     real = self._follow(real)
@@ -134,7 +143,8 @@ class Package:
             if real is None or self.volume.kind(real) is not Kind.FOLDER:
                 continue
             if real == place or (self._may_link(holder, real) and self._is_installed(real)):
-                return self._family.members.get(real) or Package(self.volume, real, self._family)
+                known = self._family.members.get((self.volume, real))
+                return known or Package(self.volume, real, self._family)
             if need.peer:
                 return None
             raise Refused(

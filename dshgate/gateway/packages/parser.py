@@ -49,4 +49,5 @@ def main() -> None:
         sys.exit(f"reading the archive takes more than {limits.UNPACK_MEMORY_BYTES >> 20} MiB of memory")
     except Exception as error:  # gzip, zlib, zipfile and struct each have their own, and so has a full disk
         sys.exit(f"the archive cannot be unpacked: {error}")
-    sys.stderr.buffer.write(marshal.dumps((spool.members, spool.comment)))
+    # The NUL parts it from whatever the loader or the interpreter has had to say.
+    sys.stderr.buffer.write(b"\0" + marshal.dumps((spool.members, spool.comment)))

@@ -26,7 +26,7 @@ from dshgate.gateway.packages.download import Downloader, NotFound
 from dshgate.gateway.packages.manifest import Need
 from dshgate.gateway.packages.names import quoted
 from dshgate.gateway.packages.npm_settings import npm_settings
-from dshgate.gateway.packages.package import Package
+from dshgate.gateway.packages.package import Family, Package
 from dshgate.gateway.packages.registry import Registry, Release
 from dshgate.gateway.packages.specs import GitHub, Npm, Remote, is_remote, parse_remote
 from dshgate.gateway.packages.volumes import Kind
@@ -82,7 +82,8 @@ class Fetcher:
         self._origin = _Origin()
         self._fetches: dict[Remote, asyncio.Task[Fetched]] = {}
         self._asked: set[tuple[str, str]] = set()
-        self._unpacked_bytes = 0
+        self._family = Family()
+        self._unpacked_bytes = self._entries = self._name_bytes = 0
         self._slots = asyncio.Semaphore(limits.DOWNLOADS_AT_ONCE)
         self._runner = asyncio.Runner()
 
@@ -162,30 +163,41 @@ class Fetcher:
                 with file.open("xb") as target:
                     await self._downloader.get(wanted.url, target.write, limits.MAX_DOWNLOAD_BYTES)
             try:
-                fetched = await asyncio.to_thread(_open, wanted, file, spool)
+                archive = await asyncio.to_thread(Archive, file, spool)
+                self._count(archive, spool)
+                fetched = await asyncio.to_thread(_open, wanted, file, archive, self._family)
             except Refused as error:
                 raise Refused(f"{wanted} is refused: {error}") from None
             file.unlink()
-            self._unpacked_bytes += spool.stat().st_size
-            if self._unpacked_bytes > limits.MAX_BYTES:
-                raise Refused(f"with its dependencies, {limits.TOO_MANY_BYTES}")
         return fetched
+
+    def _count(self, archive: Archive, spool: Path) -> None:
+        """Every archive's contents stay on disk, and its index in memory, until all are stored."""
+        self._unpacked_bytes += spool.stat().st_size
+        self._entries += archive.entry_count
+        self._name_bytes += archive.name_bytes
+        for total, limit, cause in (
+            (self._unpacked_bytes, limits.MAX_BYTES, limits.TOO_MANY_BYTES),
+            (self._entries, limits.MAX_ENTRIES, limits.TOO_MANY_ENTRIES),
+            (self._name_bytes, limits.MAX_INDEX_BYTES, limits.TOO_MANY_INDEX_BYTES),
+        ):
+            if total > limit:
+                raise Refused(f"with the other downloads, {cause}")
 
 
 async def _together(jobs: list[Coroutine[Any, Any, T]]) -> list[T]:
     return await asyncio.gather(*jobs)
 
 
-def _open(wanted: Remote, file: Path, spool: Path) -> Fetched:
-    archive = Archive(file, spool)
+def _open(wanted: Remote, file: Path, archive: Archive, family: Family) -> Fetched:
     if isinstance(wanted, GitHub):
-        return _open_repository(wanted, archive)
+        return _open_repository(wanted, archive, family)
     with file.open("rb") as stream:
         sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-    return Fetched(Package(archive, archive.top), _Exact(source=str(wanted), sha256=sha256))
+    return Fetched(Package(archive, archive.top, family), _Exact(source=str(wanted), sha256=sha256))
 
 
-def _open_repository(wanted: GitHub, archive: Archive) -> Fetched:
+def _open_repository(wanted: GitHub, archive: Archive, family: Family) -> Fetched:
     """GitHub makes its archives on request and their bytes change, so the hash is of the tree."""
     commit = archive.comment
     if not _COMMIT.fullmatch(commit) or (_COMMIT.fullmatch(wanted.ref) and commit != wanted.ref):
@@ -193,6 +205,6 @@ def _open_repository(wanted: GitHub, archive: Archive) -> Fetched:
     root = archive.real(f"{archive.top}/{wanted.folder}")
     if root is None or archive.kind(root) is not Kind.FOLDER:
         raise Refused(f"the repository has no folder {quoted(wanted.folder)}")
-    package = Package(archive, root)
+    package = Package(archive, root, family)
     exact = _Exact(source=str(replace(wanted, ref=commit)), sha256=layout.hash_as_found(package))
     return Fetched(package, exact)

@@ -9,7 +9,7 @@ from statistics import median
 
 from bench.contenders import PROGRAMS, TEXTS
 from bench.figures import Comparison, expect, in_turns
-from bench.hosts import DSHGATE, HOSTS, Mcp
+from bench.hosts import DSHGATE, HOSTS, HologramWithoutVault, Mcp
 from dshgate.sandbox_node.sidecar import NODE
 
 _IDLE_SECONDS = 0.1  # between a host's start and its first call
@@ -55,13 +55,14 @@ def warm(stage):
     with ExitStack() as stack:
         hosts = {name: stack.enter_context(host(stage)) for name, host in HOSTS.items()}
         hosts["FastMCP"] = stack.enter_context(Mcp(stage, stage.fastmcp))
+        floor = {"HA with no vault to ask": stack.enter_context(HologramWithoutVault(stage))}
         for label, case in WARM_CASES.items():
-            times = in_turns({name: partial(turn, host, *case) for name, host in hosts.items()}, 9, warm_up=3)
-            wanted = 6 if label == "small" else None
-            for name in HOSTS:
-                yield Comparison(
-                    f"Warm call, {name}, {label}", times[name], "FastMCP proxy", times["FastMCP"], wanted
-                )
+            contenders = hosts | (floor if label == "small" else {})
+            times = in_turns({name: partial(turn, host, *case) for name, host in contenders.items()}, 15, 3)
+            theirs = times.pop("FastMCP")
+            for name, ours in times.items():
+                wanted = 6 if label == "small" and name in HOSTS else None
+                yield Comparison(f"Warm call, {name}, {label}", ours, "FastMCP proxy", theirs, wanted)
 
 
 def cli(stage):

@@ -157,11 +157,14 @@ class Hologram(Host):
 
     def serve(self, request):
         try:
-            reply = {"result": self._kernel.serve(request["method"], request.get("params") or {})}
+            reply = {"result": self.answer(request["method"], request.get("params") or {})}
         except Refusal as refusal:
             reply = {"error": str(refusal)}
         if request.get("id"):
             self.send({"id": request["id"]} | reply)
+
+    def answer(self, method, params):
+        return self._kernel.serve(method, params)
 
     def tools(self):
         return [name.removeprefix("dsh_") for name in self._kernel.tools]
@@ -183,6 +186,15 @@ class Hologram(Host):
         for block in list(arena.blocks.values()):
             arena.free(block)
         return taken, texts
+
+
+class HologramWithoutVault(Hologram):
+    """An older kernel, whose vault cannot be asked. A call then takes one round trip less."""
+
+    def answer(self, method, params):
+        if method.startswith("secrets."):
+            raise Refusal("unknown method")
+        return super().answer(method, params)
 
 
 HOSTS = {"MCP": Mcp, "HA": Hologram}

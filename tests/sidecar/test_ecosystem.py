@@ -95,3 +95,63 @@ def test_names_from_other_releases_work(car):
     car.load_body(body, inject=["tools", "settings", "systemPrompt"], settings={"mine": {"size": 7}})
     assert car.text("all") == '[7,1,"turn/start"]'
     assert car.request("prompt", text="")["sections"] == ["advice"]
+
+
+def test_a_plugin_can_read_which_release_it_runs_on(car):
+    car.load_module("""import fs from 'node:fs'
+        import { createRequire } from 'node:module'
+        import cordis from '@deepseek-ai/cordis/package.json' with { type: 'json' }
+        const require = createRequire(import.meta.url)
+        const dsh = JSON.parse(fs.readFileSync(require.resolve('@deepseek-ai/dsh/package.json')))
+        const all = [cordis, dsh, require('@deepseek-ai/dsh-tools/package.json')].map(one => one.version)
+        export const apply = ctx => { ctx.tools.register({ name: 'versions', execute: () => all }) }""")
+    assert json.loads(car.text("versions")) == ["4.0.4", "0.1.0-rc.8", "0.1.0-rc.8"]
+
+
+def test_a_dsh_package_loads_from_the_path_that_it_resolves_to(car):
+    car.load_module("""import { createRequire } from 'node:module'
+        import { pathToFileURL } from 'node:url'
+        import { Context } from '@deepseek-ai/cordis'
+        const require = createRequire(import.meta.url), file = require.resolve('@deepseek-ai/cordis')
+        const copies = [require(file), await import(file), await import(pathToFileURL(file))]
+        const execute = () => copies.every(copy => copy.Context === Context)
+        export const apply = ctx => { ctx.tools.register({ name: 'same', execute }) }""")
+    assert car.text("same") == "true"
+
+
+def test_the_agent_is_the_initiator_of_calls_and_prompts(car):
+    car.load_body("""tool('mine', async (_, { agent }) => (await 0, ctx.agents.requireInitiator() === agent))
+        ctx.systemPrompt.section({ name: 'who', text: () => ctx.agents.requireInitiator().status })""")
+    assert car.text("mine") == "true"
+    assert car.request("prompt", text="")["sections"] == ["idle"]
+
+
+def test_a_helper_that_cannot_start_does_not_end_the_plugin(car):
+    car.load_body("require('node:child_process').spawn('/no/helper').unref(); tool('hi', () => 'there')")
+    assert car.text("hi") == "there"
+    assert "spawn /no/helper ENOENT" in car.log.read_text()
+
+
+def test_an_empty_patch_file_counts_as_none(car):
+    files = {"index.js": TOOL % "{ name: 'hi', execute: () => 'there' }", "cordis.patch.yml": "[]"}
+    car.load(car.package(files, **PATCHED))
+    assert car.text("hi") == "there"
+
+
+def test_a_skill_may_be_a_list_of_lines(car):
+    manifest = car.load_body("ctx.skills.register({ name: 'how', content: ['# How', 'So.'] })", ["skills"])
+    assert manifest["skills"] == [{"name": "how", "description": "How", "content": "# How\nSo."}]
+
+
+def test_what_the_sandbox_was_told_can_be_searched(car):
+    body = (
+        "tool('find', async () => (await ctx.sessionQuery.searchSessions({ query: 'zebra' })).items.length)"
+    )
+    car.load_body(body, inject=["tools", "sessionQuery"])
+    car.request("events", events=[{"type": "turn/start"}, {"type": "user/message", "text": "a zebra"}])
+    assert car.text("find") == "1"
+
+
+def test_an_idle_plugins_own_warning_is_passed_on(car):
+    manifest = car.load_body("ctx.logger.warn('set %s first', 'baseURL'); ctx.logger.info('bye')")
+    assert manifest["notes"][-1] == "It warned: set baseURL first"

@@ -70,6 +70,15 @@ export async function startAgent(cwd) {
   agentEvents(root, created).emit('agent/session-start', { source: 'startup' })
 }
 
+/**
+ * Runs work as dsh's loop would, so that `agents.currentInitiator()` finds the agent.
+ * Not through `withInitiator`, which would make a stop wait for a call that hangs.
+ * @template T
+ * @param {() => T} run
+ * @returns {T}
+ */
+export const asAgent = run => /** @type {any} */ (agents).initiators.run(agent, run)
+
 /** Begins a new session, to let go of the old one's log. */
 export async function renewAgent() {
   await retire()

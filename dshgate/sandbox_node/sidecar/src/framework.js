@@ -27,10 +27,17 @@ export const isPlugins = ctx => ctx?.[OF_PLUGIN] === true
  */
 export const construct = (Provider, config = {}) => new Provider(root, resolveConfig(Provider, config))
 
+/** @type {string | undefined} the latest warning or error, which is how a plugin says why it stays idle */
+export let lastWarning
+
 /** @type {import('@deepseek-ai/cordis').Exporter} */
 const toLog = {
   levels: { default: 2 }, // all but debug
-  export: message => console.error(`${message.type} ${message.name}: ${Logger.format(toLog, message)}`),
+  export(message) {
+    const text = Logger.format(toLog, message)
+    if (message.type === 'warn' || message.type === 'error') lastWarning = text
+    console.error(`${message.type} ${message.name}: ${text}`)
+  },
 }
 root.logger.exporter(toLog)
 

@@ -1,5 +1,5 @@
 // The turns of the agent's session, and the bound on its log.
-import { agent, renewAgent } from './agent.js'
+import { agent, asAgent, renewAgent } from './agent.js'
 import { root } from './framework.js'
 
 /** A session keeps its whole log in memory. Past this many characters, the next turn begins a new one. */
@@ -53,7 +53,7 @@ export async function withinTurn(run) {
   try {
     if (!opener || full) await startTurn('call')
     if (renewal) await renewal
-    return await run()
+    return await asAgent(run)
   } finally {
     callsRunning--
   }

@@ -109,10 +109,8 @@ async function bundle(entryPoints, inlined, define) {
 }
 
 const chunks = shared.filter(name => !CORE.includes(name))
-const constants = {
-  SHARED_MODULES: JSON.stringify(shared),
-  DSH_VERSION: JSON.stringify(dependencies[`${SCOPE}dsh-tools`]),
-}
+const release = dependencies[`${SCOPE}dsh-tools`]
+const constants = { SHARED_MODULES: JSON.stringify(shared), DSH_VERSION: JSON.stringify(release) }
 const inputs = await Promise.all([
   bundle({ main: './src/main.js', worker: './src/worker.js' }, CORE, constants),
   bundle(Object.fromEntries(chunks.map(name => [chunkName(name), name])), []),
@@ -126,5 +124,10 @@ const packages = {
   builtin: Object.fromEntries(BUILTIN_ROWS.map(({ name }) => [name.replace(SCOPE, ''), dependencies[name]])),
 }
 fs.writeFileSync(path.join(outdir, 'packages.json'), JSON.stringify(packages, null, 2))
+// Plugins read these to learn which release they run on.
+for (const [name, version] of [...Object.entries(packages.shared), [`${SCOPE}dsh`, release]]) {
+  if (name.startsWith(SCOPE))
+    fs.writeFileSync(path.join(outdir, chunkName(`${name}/package.json`)), JSON.stringify({ name, version }))
+}
 writeLicences(inputs.flat(), path.join(outdir, 'LICENSES.txt'))
 await writeCaches(outdir, chunks)

@@ -59,8 +59,13 @@ export function watchPrograms() {
     try {
       return Reflect.apply(target, child, args)
     } finally {
-      if (child.pid === undefined) explainStart(args[0]?.file, args[0]?.cwd)
-      else watchErrorOutput(child)
+      if (child.pid === undefined) {
+        explainStart(args[0]?.file, args[0]?.cwd)
+        // A helper that always starts in dsh may have no listener, and its refusal would end the plugin.
+        child.once('error', (/** @type {Error} */ error) => {
+          if (!child.listenerCount('error')) console.error(error.message)
+        })
+      } else watchErrorOutput(child)
     }
   })
   for (const name of ['spawnSync', 'execSync', 'execFileSync']) {

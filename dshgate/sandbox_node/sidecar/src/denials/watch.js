@@ -1,4 +1,4 @@
-// Installs the watchers that explain denials. None changes what a plugin sees.
+// Installs the watchers that explain denials. None changes what an operation returns.
 import { errorMonitor } from 'node:events'
 import { getCallSites } from 'node:util'
 import { runtimeFolder } from 'dshgate:boot'

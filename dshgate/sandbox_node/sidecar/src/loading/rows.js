@@ -43,6 +43,10 @@ function readPatch(file) {
   return items
 }
 
+/** @param {import('../modules/imports.js').Package} bundle */
+const patchesOf = ({ root, manifest }) =>
+  [manifest.dsh?.bundle?.patch || []].flat().flatMap(file => readPatch(path.join(root, file)))
+
 /**
  * @param {Row} row
  * @param {Row['bundle']} bundle
@@ -84,7 +88,7 @@ const overlay = (base, changes) =>
   isRecord(base) && isRecord(changes) ? { ...base, ...changes } : (changes ?? base)
 
 /**
- * The row for a package with no patch file. One of dsh's own gets the id and config that dsh gives it.
+ * The row for a package with no patches. One of dsh's own gets the id and config that dsh gives it.
  * @param {string} name
  * @returns {Row}
  */
@@ -106,17 +110,17 @@ export function planRows(packages, config, overrides) {
   /** @type {Row | undefined} */
   let first
   for (const source of packages) {
-    const patch = 'root' in source && source.manifest.dsh?.bundle?.patch
+    const patches = 'root' in source ? patchesOf(source) : []
     if ('code' in source) pluginRows.push({ id: 'dynamic', name: 'dynamic', code: source.code })
     else if ('builtin' in source) insertBuiltin(SCOPE + source.builtin.replace(SCOPE, ''))
-    else if (!patch) pluginRows.push({ ...entryRow(source.name), bundle: source })
+    else if (!patches.length) pluginRows.push({ ...entryRow(source.name), bundle: source })
     else {
-      for (const item of [patch].flat().flatMap(file => readPatch(path.join(source.root, file)))) {
+      for (const item of patches) {
         if (item.insert) applyPatch(item, source)
         else changes.push(() => applyPatch(item, source))
       }
+      mendFormerName(source, packages)
     }
-    if (patch) mendFormerName(source, packages)
     if (source === packages[0]) first = pluginRows[0]
   }
   for (const change of changes) change()

@@ -6,11 +6,14 @@ import { pathToFileURL } from 'node:url'
 import { importModule, runtimeFolder } from 'dshgate:boot'
 import { exports as resolveExports } from 'resolve.exports'
 import { absentExports, standIn } from '../mending/exports.js'
+import { chunkName } from './chunk-name.js'
 import { SCOPE, isShared, prepareBuiltin, shared } from './shared.js'
 
 /** @typedef {{name: string, root: string, manifest: any}} Package */
 
-const SHARED_URL = 'dshgate:shared/'
+/** No file is there, but plugins expect a path from `require.resolve`, and then import it. */
+const SHARED_PATH = `${runtimeFolder}/shared/`
+const SHARED_URL = pathToFileURL(SHARED_PATH).href
 const HANDOVER = 'dshgate.shared'
 /** The framework's names from before dsh took it into its scope. */
 const FORMER_NAMES = new Set(['cordis', 'cosmokit', 'schemastery'])
@@ -54,10 +57,16 @@ function toShared(specifier, parentURL) {
 /** @type {import('node:module').ResolveHookSync} */
 function resolve(specifier, context, next) {
   prepareBuiltin(specifier)
+  const prefix = [SHARED_URL, SHARED_PATH].find(start => specifier.startsWith(start))
+  if (prefix) return toShared(specifier.slice(prefix.length), undefined)
   if (/^[./#]|:/.test(specifier) || isBuiltin(specifier)) return next(specifier, context)
   const name = packageName(specifier)
   const owner = pinned.get(name)
   if (!owner && name.startsWith(SCOPE) && isShared(specifier)) return toShared(specifier, context.parentURL)
+  if (!owner && name.startsWith(SCOPE) && specifier === `${name}/package.json`) {
+    const file = `${runtimeFolder}/${chunkName(specifier)}`
+    if (existsSync(file)) return { url: pathToFileURL(file).href, format: 'json', shortCircuit: true }
+  }
   if (specifier === 'cordis') return toShared(SCOPE + specifier, context.parentURL)
   try {
     return next(specifier, context)

@@ -6,7 +6,7 @@ import {
   createToolResultMessage,
   createUserMessage,
 } from '@deepseek-ai/dsh-llm'
-import { agent } from '../agent.js'
+import { agent, asAgent } from '../agent.js'
 import { root, systemPrompt } from '../framework.js'
 import { textOf } from '../mending/content.js'
 import { frameworkSections } from '../mending/prompts.js'
@@ -67,7 +67,7 @@ const TELL = {
 export async function publish({ events }) {
   const told = backlog.then(async () => {
     for (const event of events) {
-      if (Object.hasOwn(TELL, event.type)) await TELL[event.type](event)
+      if (Object.hasOwn(TELL, event.type)) await asAgent(() => TELL[event.type](event))
     }
   })
   backlog = told.catch(() => {})
@@ -115,6 +115,5 @@ async function appendedMessages(text, signal) {
  * @param {{text?: string}} request
  * @param {AbortSignal} signal
  */
-export async function prompt({ text = '' }, signal) {
-  return { sections: await sections(signal), messages: await appendedMessages(text, signal) }
-}
+export const prompt = ({ text = '' }, signal) =>
+  asAgent(async () => ({ sections: await sections(signal), messages: await appendedMessages(text, signal) }))

@@ -1,6 +1,6 @@
 // Describes what the loaded plugins offer, for the gateway to pin.
 import { agent } from '../agent.js'
-import { FiberState, tools } from '../framework.js'
+import { FiberState, lastWarning, tools } from '../framework.js'
 import { pinnedPackages } from '../loading/load.js'
 import { effectLabels, fibers, missingServices, quiet } from '../loading/observe.js'
 import { pluginRows } from '../loading/rows.js'
@@ -96,6 +96,7 @@ function noteNoTools(labels) {
     ? `These rows are disabled: ${disabled.join(', ')}.`
     : 'If it should have tools, it may need `config`, or a backend to answer (`pin --with-grants`).'
   note(`It registers no tool, ${what}. ${cure}`)
+  if (lastWarning) note(`It warned: ${lastWarning.split('\n', 1)[0].slice(0, 400)}`)
 }
 
 /** @param {{name: string}[]} offered */

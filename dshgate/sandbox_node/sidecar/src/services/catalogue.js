@@ -100,7 +100,7 @@ export const SERVICE_ROWS = [
     service: 'sessionQuery',
     id: 'session-query-sqlite',
     name: dsh('session-query-sqlite'),
-    config: { path: ':memory:', openAt: 'never' },
+    config: { path: ':memory:', openAt: 'first-search' },
     limits:
       "Its session queries (sessionQuery) see only what its own sandbox was told, not the host's history.",
   },
@@ -186,6 +186,7 @@ const NO_LOOP = "it belongs to dsh's agent loop, and the host runs its own"
 export const ABSENT_SERVICES = new Map([
   ...[
     'apiProxy',
+    'authorization',
     'clientModules',
     'connection',
     'directoryPicker',

@@ -14,7 +14,8 @@ export default class MendingSkills extends Skills {
    * @param {any} skill
    */
   register(skill) {
-    const content = skill.content ?? skill.body ?? skill.instructions
+    const written = skill.content ?? skill.body ?? skill.instructions
+    const content = Array.isArray(written) ? written.join('\n') : written
     const heading = String(content ?? '')
       .trim()
       .split('\n', 1)[0]

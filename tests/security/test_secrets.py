@@ -4,6 +4,7 @@ Where a test asks what a plugin saw, the plugin reverses the text, or the gatewa
 results would hide a leak.
 """
 
+import asyncio
 import base64
 import json
 import os
@@ -16,6 +17,7 @@ from urllib.parse import quote
 import pytest
 
 from dshgate.gateway.egress.secrets import placeholder
+from dshgate.gateway.runtime import supervisor
 from tests.egress import world as fixtures
 from tests.egress.world import PROXY, descendants
 
@@ -174,7 +176,23 @@ async def test_a_sandbox_starts_afresh_with_a_new_authority_after_a_week(world, 
     assert trusted[0] == trusted[1] != trusted[2] == trusted[3]
 
 
-async def test_a_sandbox_that_gets_no_call_keeps_its_way_out_whatever_the_clock_does(world):
+async def test_an_ageing_authority_is_replaced_with_no_call_and_never_during_one(world, monkeypatch):
+    monkeypatch.setattr(supervisor, "RENEWAL_POLL", 0.01)
+    async with world.probe("api.test", secrets=secret("api.test")) as probe:
+        await probe.value("0")
+        (plugin,) = probe.gateway.plugins.values()
+        first = plugin.pid
+        slow = asyncio.create_task(probe.value("new Promise(done => setTimeout(done, 300, 'whole'))"))
+        await asyncio.sleep(0)
+        plugin._sandbox.link.expiry = time.time() + 3600
+        assert await slow == "whole"
+        async with asyncio.timeout(30):
+            while plugin.pid in (first, None):
+                await asyncio.sleep(0.01)
+        assert await probe.value(f"get('https://api.test/', {BEARER})") == "hello"
+
+
+async def test_the_certificates_that_a_sandbox_sees_last_a_week(world):
     periods = """new Promise((done, fail) => {
         const socket = tls.connect({ host: 'api.test', port: 443 }, () => {
           const own = socket.getPeerCertificate(true)
@@ -185,7 +203,7 @@ async def test_a_sandbox_that_gets_no_call_keeps_its_way_out_whatever_the_clock_
     async with world.probe("api.test", secrets=secret("api.test")) as probe:
         server, authority = await probe.value(periods)
     for since, until in (server, authority):
-        assert since <= 0 and until / 1000 > time.time() + 50 * 365 * 86400
+        assert time.time() - 7200 < since / 1000 < time.time() < until / 1000 <= time.time() + 7 * 86400
 
 
 async def test_a_request_to_renegotiate_is_answered_and_not_queued(world):

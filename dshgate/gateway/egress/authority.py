@@ -4,7 +4,7 @@ Its key is never written to disk, never enters the sandbox, and ends with it.
 """
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,8 +13,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from dshgate.policy.hosts import Host
 
-# RFC 5280's way to say no end. A sandbox that gets no call is never restarted, and a clock may be set.
-SINCE, UNTIL = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
+LIFETIME = timedelta(days=7)
+CLOCK_SLACK = timedelta(hours=1)
 SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
 
 
@@ -30,7 +30,7 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         name = _name("dshgate sandbox authority")
         certificate = (
-            _draft(key, name, name)
+            _draft(key, name, name, datetime.now(UTC) + LIFETIME)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(SIGNS_CERTIFICATES, critical=True)
             .sign(key, hashes.SHA256())
@@ -46,7 +46,7 @@ class Authority:
         subject = x509.DNSName(host) if isinstance(host, str) else x509.IPAddress(host)
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(own_key.public_key())
         certificate = (
-            _draft(key, _name("dshgate egress"), own.subject)
+            _draft(key, _name("dshgate egress"), own.subject, own.not_valid_after_utc)
             .add_extension(x509.SubjectAlternativeName([subject]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(signer, critical=False)
@@ -59,9 +59,11 @@ def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
 
 
-def _draft(key: ec.EllipticCurvePrivateKey, subject: x509.Name, issuer: x509.Name) -> x509.CertificateBuilder:
-    public = key.public_key()
-    draft = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), SINCE, UNTIL)
+def _draft(
+    key: ec.EllipticCurvePrivateKey, subject: x509.Name, issuer: x509.Name, until: datetime
+) -> x509.CertificateBuilder:
+    public, since = key.public_key(), datetime.now(UTC) - CLOCK_SLACK
+    draft = x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), since, until)
     return draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
 
 

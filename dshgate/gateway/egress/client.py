@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from dshgate.policy.models import EgressSettings, Grants, Policy
 
 RESTART_PAUSE = 0.5  # seconds, so that a process that cannot start does not take a core
-AUTHORITY_AGE = 7 * 86400  # seconds after which a sandbox's next call gets it a new one
 
 
 class Egress:
@@ -97,7 +96,7 @@ class Link:
         self._outside: list[socket.socket] = []
         self._worker: Worker | None = None
         self._lending: set[asyncio.Task[None]] = set()
-        self._expiry = float("inf")
+        self.expiry = float("inf")  # of its certificate authority, by the wall clock
         book = AddressBook(grants.network)
         self.network = {"listeners": layout.listeners(grants.network, grants.listen, book)}
         self.files = layout.resolver_files(grants.network, book)
@@ -122,19 +121,19 @@ class Link:
         self._order["ca_file"] = settings.ca_file and str(settings.ca_file)
         self._order["fake_ip"] = [str(network) for network in settings.fake_ip]
         if any(secret.hosts for secret in secrets.held):
-            from dshgate.gateway.egress.authority import Authority
+            from dshgate.gateway.egress.authority import CLOCK_SLACK, LIFETIME, Authority
 
             authority = Authority.create()
             self._order["authority"] = asdict(authority)
-            self._expiry = time.time() + AUTHORITY_AGE
+            self.expiry = time.time() + (LIFETIME - CLOCK_SLACK).total_seconds()
             trusted += authority.certificate.encode()
         files, self.env = layout.trust(trusted, for_programs=bool(self._grants.exec))
         self.files |= files
 
     @property
     def expired(self) -> bool:
-        """The sandbox's certificate authority is due to be replaced, so the sandbox must start afresh."""
-        return time.time() > self._expiry
+        """The sandbox's certificate authority is about to run out, so the sandbox must start afresh."""
+        return time.time() > self.expiry
 
     async def attach(
         self, sockets: Sequence[socket.socket], new_socket: Callable[[], Awaitable[socket.socket]]

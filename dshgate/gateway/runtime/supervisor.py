@@ -1,6 +1,8 @@
 """One plugin over time: started when it is needed, started again when it dies, stopped when idle."""
 
 import asyncio
+import math
+import time
 from collections import deque
 from collections.abc import Coroutine, Mapping, Sequence
 from functools import cached_property, partial
@@ -21,6 +23,8 @@ from dshgate.policy.models import PluginRules
 FREE_RESTARTS = 3
 RESTART_WINDOW = 60.0  # seconds
 LONGEST_BACK_OFF = 30.0
+RENEWAL_WINDOW = 86400.0  # seconds before its authority runs out, in which to find a quiet moment
+RENEWAL_POLL = 60.0
 _INJECTED_TEXTS, _INJECTED_CHARACTERS = 32, 16_000
 _REMEMBERED_DENIALS = 20
 _TELLING_LINE = 8  # characters of a secret; less would match ordinary text
@@ -198,7 +202,19 @@ class Plugin:
         self.trouble = ""
         sandbox.on_death = self._after_death
         self._rest()
+        if math.isfinite(sandbox.link.expiry):
+            self._renew_when_quiet(sandbox)
         return manifest
+
+    def _renew_when_quiet(self, sandbox: Sandbox) -> None:
+        """A new sandbox gets a new authority. Polled, since the loop's clock stops in a suspend."""
+        if not sandbox.alive:
+            return
+        if time.time() > sandbox.link.expiry - RENEWAL_WINDOW and not self._requests:
+            sandbox.link.expiry = 0  # so that a call from now on waits for the new sandbox
+            self.start_soon()
+        else:
+            asyncio.get_running_loop().call_later(RENEWAL_POLL, self._renew_when_quiet, sandbox)
 
     def _new_sandbox(self, packages: Sequence[PinnedPackage]) -> Sandbox:
         deployment = self._facilities.deployment

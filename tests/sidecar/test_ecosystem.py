@@ -154,4 +154,67 @@ def test_what_the_sandbox_was_told_can_be_searched(car):
 
 def test_an_idle_plugins_own_warning_is_passed_on(car):
     manifest = car.load_body("ctx.logger.warn('set %s first', 'baseURL'); ctx.logger.info('bye')")
-    assert manifest["notes"][-1] == "It warned: set baseURL first"
+    assert manifest["notes"][-1] == "It logged: set baseURL first"
+
+
+def test_a_later_releases_projections_work(car):
+    body = """const z = require('zod'), projections = ctx.sessionProjections
+        const counter = { stateSchema: z.number(), stateVersion: 1, init: () => 0, apply: count => count + 1 }
+        projections.register({ ...counter, key: 'shown', wire: { viewSchema: z.string(), view: String } })
+        projections.register({ ...counter, key: 'kept' })
+        tool('read', (_, { agent: { session } }) =>
+          [projections.snapshot(session).values, projections.stateOf(session, 'kept')])"""
+    car.load_body(body, inject=["tools", "sessionProjections"])
+    assert json.loads(car.text("read")) == [{"shown": "1"}, 1]
+
+
+@pytest.mark.parametrize("chosen", [None, "review"])
+def test_the_policy_chooses_a_permission_preset(car, chosen):
+    body = "tool('preset', (_, { agent }) => ctx.permissionPresets.current(agent.session.events))"
+    presets = {name: {"sandbox": "workspace-write", "approval": "ask"} for name in ("plain", "review")}
+    rows = {"permission": {"config": {"presets": presets, "defaultPreset": chosen}}}
+    manifest = car.load_body(body, inject=["tools", "commands", "permissionPresets"], rows=rows)
+    assert car.text("preset") == (chosen or "plain")
+    assert manifest["commands"] == []
+
+
+def test_the_dsh_home_is_there(start_sidecar, site):
+    car = start_sidecar(environment={"DSH_HOME": str(site.home / ".dsh")})
+    car.load_body("require('node:fs').writeFileSync(process.env.DSH_HOME + '/kept', '')")
+    assert (site.home / ".dsh/kept").exists()
+
+
+def test_a_search_of_path_asks_for_the_program(car):
+    body = "tool('find', () => ctx.subprocess.resolveExecutable('no-such-program'))"
+    car.load_body(body, inject=["tools", "subprocess"])
+    car.failure("find")
+    assert car.heard("denied") == [{"kind": "exec", "target": "no-such-program"}]
+
+
+def test_waking_the_agent_from_a_timer_does_not_end_the_plugin(car):
+    car.load_body("""const pause = () => new Promise(resolve => setTimeout(resolve, 20))
+        tool('wake', async (_, { agent }) => { setTimeout(() => agent.followup('hi')); await pause() })
+        tool('crash', async () => { setTimeout(() => { throw new Error('its own fault') }); await pause() })""")
+    car.text("wake")
+    assert "agent.followup is not available" in car.log.read_text()
+    with pytest.raises(AssertionError, match="its own fault"):
+        car.call("crash")
+
+
+def test_a_peer_library_in_with_is_imported_and_not_run(start_sidecar):
+    car = start_sidecar()
+    files = {"index.js": TOOL % "{ name: 'use', execute: async () => (await import('sharp')).default(7) }"}
+    plugin = car.package(files, peerDependencies={"sharp": "*"})
+    library = car.package({"index.js": "export default size => size.toFixed(1)"}, name="sharp")
+    assert car.load(plugin, library)["notes"] == []
+    assert car.text("use") == "7.0"
+    assert "expects dsh's copy of sharp" in start_sidecar().load(plugin)["notes"][0]
+
+
+def test_a_package_named_as_a_subpath_of_its_repository_loads(car):
+    files = {
+        "index.js": TOOL % "{ name: 'hi', execute: () => 'there' }",
+        "cordis.patch.yml": "- insert: [{id: one, name: repository/plugin}]",
+    }
+    car.load(car.package(files, **PATCHED))
+    assert car.text("hi") == "there"

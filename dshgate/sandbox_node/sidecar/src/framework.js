@@ -27,15 +27,15 @@ export const isPlugins = ctx => ctx?.[OF_PLUGIN] === true
  */
 export const construct = (Provider, config = {}) => new Provider(root, resolveConfig(Provider, config))
 
-/** @type {string | undefined} the latest warning or error, which is how a plugin says why it stays idle */
-export let lastWarning
+/** @type {{warning?: string, line?: string}} the latest in the log, where a plugin says why it stays idle */
+export const lastLogged = {}
 
 /** @type {import('@deepseek-ai/cordis').Exporter} */
 const toLog = {
   levels: { default: 2 }, // all but debug
   export(message) {
     const text = Logger.format(toLog, message)
-    if (message.type === 'warn' || message.type === 'error') lastWarning = text
+    lastLogged[message.type === 'info' ? 'line' : 'warning'] = text
     console.error(`${message.type} ${message.name}: ${text}`)
   },
 }

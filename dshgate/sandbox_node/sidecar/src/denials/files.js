@@ -9,6 +9,7 @@ const fs = process.getBuiltinModule('node:fs')
 const REFUSALS = new Set(['ENOENT', 'EACCES', 'EROFS', 'EPERM'])
 const { O_WRONLY, O_RDWR, O_CREAT, W_OK } = fs.constants
 const { existsSync } = fs
+const SEARCH_PATH = new Set(process.env.PATH?.split(':'))
 
 /** @param {any} error */
 export const isRefusal = error => REFUSALS.has(error?.code)
@@ -21,7 +22,10 @@ function explainPath(kind, file) {
   if (file instanceof URL) file = fileURLToPath(file)
   if (typeof file !== 'string' && !Buffer.isBuffer(file)) return
   const target = path.resolve(String(file))
-  if (!target.startsWith('/dshgate/')) explain(kind, target)
+  if (target.startsWith('/dshgate/')) return
+  // To look for a file in a folder of PATH is to look for a program.
+  if (kind === 'read' && SEARCH_PATH.has(path.dirname(target))) explain('exec', path.basename(target))
+  else explain(kind, target)
 }
 
 /** @type {Report} */

@@ -1,4 +1,5 @@
 // Loads one policy entry's packages, and unloads them.
+import { mkdirSync } from 'node:fs'
 import { retireAgent, startAgent } from '../agent.js'
 import { RpcError } from '../channel.js'
 import { watchDenials } from '../denials/watch.js'
@@ -107,6 +108,15 @@ function confirmSomethingRuns() {
   throw new Error(reasons.join('; '))
 }
 
+/** In dsh the folder is always there, so plugins write into it without making it. */
+function makeDshHome() {
+  try {
+    if (process.env.DSH_HOME) mkdirSync(process.env.DSH_HOME, { recursive: true })
+  } catch {
+    // A full home should not stop a plugin that never uses it.
+  }
+}
+
 /** @param {any} request */
 export async function load({ packages, config, rows, settings, workspace, secrets, settleMs }) {
   Object.assign(given, {
@@ -116,6 +126,7 @@ export async function load({ packages, config, rows, settings, workspace, secret
     settings: settings ?? {},
   })
   Object.assign(process.env, secrets)
+  makeDshHome()
   root.baseUrl = `file://${process.env.DSH_HOME ?? ''}/` // what plugins resolve their neighbours from
   const sources = packages.map((/** @type {any} */ source) =>
     source.root ? readPackage(source.name, source.root) : source,

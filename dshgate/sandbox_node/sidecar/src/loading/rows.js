@@ -1,7 +1,7 @@
 // Rows: dsh's unit of configuration. Each names a module and its config; patch files add and change them.
 import { existsSync } from 'node:fs'
 import path from 'node:path'
-import { packageName, readText } from '../modules/imports.js'
+import { fileOf, packageName, readText } from '../modules/imports.js'
 import { SCOPE, isShared, shared } from '../modules/shared.js'
 import { isRecord } from '../mending/schemas.js'
 import { note } from '../notes.js'
@@ -100,6 +100,18 @@ const entryRow = name => ({
 })
 
 /**
+ * A package in `with` that is there to be imported. It must not run as a plugin, even if it exports a function.
+ * @param {any} candidate
+ * @param {any} source
+ */
+function isLibrary({ name, manifest }, source) {
+  if (!manifest || manifest.dsh) return false
+  const wanted = { ...source.manifest?.peerDependencies, ...source.manifest?.devDependencies }
+  const uses = Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies })
+  return Object.hasOwn(wanted, name) && !uses.some(used => used === 'cordis' || used.startsWith(SCOPE))
+}
+
+/**
  * @param {(import('../modules/imports.js').Package | {builtin: string} | {code: string})[]} packages
  * @param {unknown} config the policy's, for the first package's first row
  * @param {Record<string, {config?: unknown, disabled?: boolean}>} overrides the policy's `rows`
@@ -110,6 +122,7 @@ export function planRows(packages, config, overrides) {
   /** @type {Row | undefined} */
   let first
   for (const source of packages) {
+    if (source !== packages[0] && isLibrary(source, packages[0])) continue
     const patches = 'root' in source ? patchesOf(source) : []
     if ('code' in source) pluginRows.push({ id: 'dynamic', name: 'dynamic', code: source.code })
     else if ('builtin' in source) insertBuiltin(SCOPE + source.builtin.replace(SCOPE, ''))
@@ -152,7 +165,23 @@ function mendFormerName(bundle, packages) {
   if (packages.some(source => 'name' in source && source.name === name)) return
   if (existsSync(path.join(bundle.root, 'node_modules', name))) return
   note(`Its patch file loads "${name}", which is taken to be the package itself, ${bundle.name}.`)
-  for (const row of rows) row.name = bundle.name + row.name.slice(name.length)
+  for (const row of rows) {
+    const subpath = row.name.slice(name.length)
+    // A lone row may name the package as a subpath of the repository that holds it.
+    row.name = rows.length > 1 || hasSubpath(bundle, `.${subpath}`) ? bundle.name + subpath : bundle.name
+  }
+}
+
+/**
+ * @param {import('../modules/imports.js').Package} bundle
+ * @param {string} subpath
+ */
+function hasSubpath(bundle, subpath) {
+  try {
+    return Boolean(fileOf(bundle, subpath))
+  } catch {
+    return false
+  }
 }
 
 /** @param {string} name */

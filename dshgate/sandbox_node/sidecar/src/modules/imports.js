@@ -38,6 +38,12 @@ export function fileOf({ root, manifest }, subpath) {
   return requireFile.resolve(path.join(root, exported || (subpath === '.' ? './' : subpath)))
 }
 
+/**
+ * @param {string} root a package's folder
+ * @param {string} name
+ */
+export const canImport = (root, name) => pinned.has(name) || existsSync(path.join(root, 'node_modules', name))
+
 /** @param {string} specifier */
 const exportsOf = specifier => (isShared(specifier) ? shared(specifier) : {})
 
@@ -85,7 +91,7 @@ function resolve(specifier, context, next) {
       return toShared(specifier, context.parentURL)
     const cure = name.startsWith(SCOPE)
       ? `dshgate's copy of dsh ${DSH_VERSION} does not have it; add the package to \`with\``
-      : "install the package's dependencies, then pin it again"
+      : "install the package's dependencies and pin it again, or add that one to `with`"
     Object.assign(/** @type {Error} */ (error), {
       message: `cannot find "${specifier}", which ${context.parentURL} imports: ${cure}`,
     })

@@ -1,10 +1,11 @@
 // Describes what the loaded plugins offer, for the gateway to pin.
 import { agent } from '../agent.js'
-import { FiberState, lastWarning, tools } from '../framework.js'
+import { FiberState, lastLogged, tools } from '../framework.js'
 import { pinnedPackages } from '../loading/load.js'
 import { effectLabels, fibers, missingServices, quiet } from '../loading/observe.js'
 import { pluginRows } from '../loading/rows.js'
 import { given } from '../loading/values.js'
+import { canImport } from '../modules/imports.js'
 import { messageOf, note, notes } from '../notes.js'
 import { SERVICE_ROWS } from '../services/catalogue.js'
 import { runningService, startedRows, whyAbsent } from '../services/demand.js'
@@ -69,9 +70,13 @@ function needs() {
 }
 
 function notePackages() {
-  for (const { name, manifest } of pinnedPackages) {
+  for (const { name, root, manifest } of pinnedPackages) {
     const { client, compatibility } = manifest.dsh ?? {}
     if (client) note(`The client half of ${name}, which is for dsh's web page, is ignored.`)
+    if (manifest.peerDependencies?.sharp && !canImport(root, 'sharp'))
+      note(
+        `${name} expects dsh's copy of sharp, which dshgate does not carry; the package can go in \`with\`.`,
+      )
     if (compatibility)
       note(
         `${name} states dsh.compatibility ${JSON.stringify(compatibility)}; dshgate runs dsh ${DSH_VERSION}.`,
@@ -96,7 +101,8 @@ function noteNoTools(labels) {
     ? `These rows are disabled: ${disabled.join(', ')}.`
     : 'If it should have tools, it may need `config`, or a backend to answer (`pin --with-grants`).'
   note(`It registers no tool, ${what}. ${cure}`)
-  if (lastWarning) note(`It warned: ${lastWarning.split('\n', 1)[0].slice(0, 400)}`)
+  const said = lastLogged.warning ?? lastLogged.line
+  if (said) note(`It logged: ${said.split('\n', 1)[0].slice(0, 400)}`)
 }
 
 /** @param {{name: string}[]} offered */

@@ -84,6 +84,14 @@ export const SERVICE_ROWS = [
   },
   { service: 'llm', id: 'llm-deepseek', name: dsh('llm-deepseek'), uses: ['credentials', 'settings'] },
   {
+    service: 'permissionPresets',
+    id: 'permission',
+    name: dsh('permission-presets'),
+    provider: () => require('./presets.js'),
+    limits:
+      'It may act only under one of its permission presets; `rows.permission.config.defaultPreset` chooses it.',
+  },
+  {
     service: 'sandboxPolicy',
     id: 'sandbox-policy',
     name: dsh('sandbox-policy'),
@@ -95,7 +103,12 @@ export const SERVICE_ROWS = [
     name: dsh('session-persistence-jsonl'),
     config: { root: inHome('sessions') },
   },
-  { service: 'sessionProjections', id: 'session-projection', name: dsh('session-projection') },
+  {
+    service: 'sessionProjections',
+    id: 'session-projection',
+    name: dsh('session-projection'),
+    provider: () => require('./projections.js'),
+  },
   {
     service: 'sessionQuery',
     id: 'session-query-sqlite',
@@ -198,7 +211,7 @@ export const ABSENT_SERVICES = new Map([
     'webRuntime',
     'webStartup',
   ].map(name => /** @type {const} */ ([name, NO_BROWSER])),
-  ...['agentPresets', 'codeRuntime', 'compaction', 'permissionPresets', 'planMode', 'workflowEngine'].map(
+  ...['agentPresets', 'codeRuntime', 'compaction', 'planMode', 'workflowEngine'].map(
     name => /** @type {const} */ ([name, NO_LOOP]),
   ),
   ...['cordisInspect', 'dynamicCordisRunner', 'hmr', 'loader'].map(

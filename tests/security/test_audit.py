@@ -99,6 +99,13 @@ def test_several_processes_make_one_chain_through_rotations(site):
         assert [record["n"] for record in records if record["plugin"] == name] == list(range(2000))
 
 
+def test_writers_that_take_turns_see_each_others_records(site, audit):
+    with closing(Audit(site.state, site.policy)) as other:
+        for writer in [audit, other] * 3:
+            fill(writer, 1)
+    assert verify_log(site.state)[0].head.seq == 6
+
+
 def test_threads_and_gateways_in_one_process_make_one_chain(site, audit):
     with closing(Audit(site.state, site.policy)) as other, ThreadPoolExecutor(4) as pool:
         list(pool.map(fill, [audit, audit, other, other], [500] * 4))

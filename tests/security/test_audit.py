@@ -1,5 +1,6 @@
 """The audit log under several writers, kills, rotation, floods, a full disk and tampering."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -104,6 +105,16 @@ def test_writers_that_take_turns_see_each_others_records(site, audit):
         for writer in [audit, other] * 3:
             fill(writer, 1)
     assert verify_log(site.state)[0].head.seq == 6
+
+
+def test_a_writer_waits_for_the_one_that_holds_the_log(site, audit):
+    fill(audit, 1)
+    with ThreadPoolExecutor(1) as pool, (site.state.root / audit_files.LOCK_NAME).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        writing = pool.submit(fill, audit, 1)
+        with pytest.raises(TimeoutError):
+            writing.result(0.2)
+    assert verify_log(site.state)[0].head.seq == 2
 
 
 def test_threads_and_gateways_in_one_process_make_one_chain(site, audit):

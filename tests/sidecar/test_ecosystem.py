@@ -218,3 +218,50 @@ def test_a_package_named_as_a_subpath_of_its_repository_loads(car):
     }
     car.load(car.package(files, **PATCHED))
     assert car.text("hi") == "there"
+
+
+PRESET = {
+    "presets/mine/agent.cordis.yml": """
+        - {id: bash, name: '@deepseek-ai/dsh-tool-bash'}
+        - {id: near, name: ./near.js?v=2, config: {word: near}}
+        - {id: far, name: fixture/far.js}
+        - {id: broken, name: ./absent.js}""",
+    "presets/mine/near.js": """export const apply = (ctx, { word }) => {
+        ctx.tools.register({ name: 'near', execute: () => word }) }""",
+    "far.js": TOOL % "{ name: 'far', execute: () => 'far' }",
+}
+
+
+def test_tools_kept_in_an_agent_preset_load(car):
+    package = car.package(PRESET | {"index.js": "export const apply = () => {}"})
+    manifest = car.load(package, rows={"near": {"config": {"word": "changed"}}})
+    assert [tool["name"] for tool in manifest["tools"]] == ["near", "far"]
+    assert car.text("near") == "changed"
+    assert "presets/mine/agent.cordis.yml" in manifest["notes"][0]
+    assert 'row "broken"' in manifest["notes"][1]
+
+
+@pytest.mark.parametrize("own", ["tools.register({ name: 'own', execute() {} })", "tools.guard(() => {})"])
+def test_a_preset_stays_off_beside_a_tool_or_hook(car, own):
+    manifest = car.load(car.package(PRESET | {"index.js": f"export const apply = ctx => {{ ctx.{own} }}"}))
+    assert [row["id"] for row in manifest["rows"]] == ["fixture"]
+
+
+def test_steps_are_told_to_a_plugin_that_names_them(car):
+    car.load_body("""const seen = []
+        ctx.on('session/event', (_, { type, data }) => {
+          if (type === 'step/start' || type === 'step/end') seen.push(`${type} ${data.turn}.${data.step}`) })
+        tool('seen', () => seen.splice(0).join(', '))""")
+    assert car.text("seen") == "step/start 1.1"
+    said = {"type": "assistant/message", "text": "so"}
+    car.request("events", events=[{"type": "turn/start"}, said, said, {"type": "turn/end"}])
+    assert car.text("seen") == "step/end 1.1, step/start 1.2, step/end 1.2, step/start 2.1"
+
+
+def test_a_settings_schema_may_be_zod(car):
+    body = """const z = require('zod')
+        const mine = ctx.settings.register('mine', z.object({ size: z.number(), key: z.string().default('k') }))
+        tool('read', () => mine.get())"""
+    manifest = car.load_body(body, inject=["tools", "settings"], settings={"mine": {"size": 7}})
+    assert json.loads(car.text("read")) == {"size": 7, "key": "k"}
+    assert manifest["settings"] == {"mine": {}}

@@ -11,6 +11,8 @@ let logged = 0
 /** @type {'host' | 'call' | undefined} what began the open turn */
 let opener
 let callsRunning = 0
+let stepsWanted = false
+let inStep = false
 /** @type {Promise<void> | undefined} */
 let renewal
 
@@ -20,7 +22,28 @@ export function measureLog() {
   })
 }
 
+/**
+ * The host tells of no steps. They are inferred from its messages, for a plugin whose code names them.
+ * @param {string} source
+ */
+export function anticipateSteps(source) {
+  stepsWanted ||= source.includes('step/start') || source.includes('step/end')
+}
+
+export function startStep() {
+  if (!stepsWanted || inStep || !opener) return
+  inStep = true
+  agent.session.append('step/start', { ...position })
+}
+
+export function endStep() {
+  if (inStep) agent.session.append('step/end', { ...position })
+  inStep = false
+  position.step++
+}
+
 export function endTurn() {
+  endStep()
   opener = undefined
   agent.session.append('turn/end', { turn: position.turn, reason: { kind: 'completed' } })
 }
@@ -38,7 +61,9 @@ export async function startTurn(by) {
     await (renewal = renewAgent().finally(() => (renewal = undefined)))
   }
   position.step = 1
+  inStep = false
   agent.session.append('turn/start', { turn: ++position.turn })
+  startStep()
 }
 
 /**
@@ -53,6 +78,7 @@ export async function withinTurn(run) {
   try {
     if (!opener || full) await startTurn('call')
     if (renewal) await renewal
+    startStep()
     return await asAgent(run)
   } finally {
     callsRunning--

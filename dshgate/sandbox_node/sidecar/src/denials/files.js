@@ -22,14 +22,16 @@ function explainPath(kind, file) {
   if (file instanceof URL) file = fileURLToPath(file)
   if (typeof file !== 'string' && !Buffer.isBuffer(file)) return
   const target = path.resolve(String(file))
-  if (target.startsWith('/dshgate/')) return
-  // To look for a file in a folder of PATH is to look for a program.
-  if (kind === 'read' && SEARCH_PATH.has(path.dirname(target))) explain('exec', path.basename(target))
-  else explain(kind, target)
+  if (!target.startsWith('/dshgate/')) explain(kind, target)
 }
 
 /** @type {Report} */
 const read = ([file]) => explainPath('read', file)
+/** @type {Report} To look for a file in a folder of PATH is to look for a program. */
+const probe = ([file]) =>
+  typeof file === 'string' && SEARCH_PATH.has(path.dirname(file)) && !file.startsWith('/dshgate/')
+    ? explain('exec', path.basename(file))
+    : read([file])
 /** @type {Report} */
 const write = ([file]) => explainPath('write', file)
 /** @type {Report} */
@@ -38,10 +40,7 @@ const copy = ([from, to]) => (existsSync(from) ? explainPath('write', to) : expl
 /** @type {Record<string, Report>} what each operation needed, given its arguments */
 const OPERATIONS = {
   ...Object.fromEntries(
-    ['readFile', 'readdir', 'opendir', 'readlink', 'realpath', 'stat', 'lstat', 'statfs'].map(name => [
-      name,
-      read,
-    ]),
+    ['readFile', 'readdir', 'opendir', 'readlink', 'realpath', 'statfs'].map(name => [name, read]),
   ),
   ...Object.fromEntries(
     [
@@ -57,12 +56,14 @@ const OPERATIONS = {
       'utimes',
     ].map(name => [name, write]),
   ),
+  stat: probe,
+  lstat: probe,
   copyFile: copy,
   cp: copy,
   link: copy,
   symlink: ([, link]) => explainPath('write', link),
   rename: files => files.slice(0, 2).forEach(file => explainPath('write', file)),
-  access: ([file, mode]) => explainPath(typeof mode === 'number' && mode & W_OK ? 'write' : 'read', file),
+  access: ([file, mode]) => (typeof mode === 'number' && mode & W_OK ? write : probe)([file]),
   open([file, flags]) {
     const writes =
       typeof flags === 'number'
@@ -124,7 +125,7 @@ export function watchFiles() {
     watchSync(`${name}Sync`, report, name.endsWith('stat') ? result => result === undefined : undefined)
     watchCallback(name, report)
   }
-  watchSync('existsSync', read, exists => !exists)
+  watchSync('existsSync', probe, exists => !exists)
   watchSync('watch', read)
   for (const [name, report] of Object.entries(OPERATIONS)) {
     intercept(fs.promises, name, (target, self, args) =>

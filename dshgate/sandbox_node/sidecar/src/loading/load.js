@@ -12,13 +12,13 @@ import { mendRegistrations } from '../mending/tools.js'
 import { fileOf, importFile, importRow, interceptImports, readPackage } from '../modules/imports.js'
 import { beforeBuiltin } from '../modules/shared.js'
 import { shareWithWorkers } from '../modules/workers.js'
-import { messageOf } from '../notes.js'
+import { messageOf, note } from '../notes.js'
 import { extendPipeline } from '../requests/foreign.js'
 import { anticipate, demand, provideAbsentServices, startOnDemand, whyAbsent } from '../services/demand.js'
-import { measureLog } from '../turns.js'
+import { anticipateSteps, measureLog } from '../turns.js'
 import { evaluateDynamic } from './dynamic.js'
-import { fibers, missingServices, observe, quiet, registeredAnything } from './observe.js'
-import { planRows, pluginRows } from './rows.js'
+import { effectLabels, fibers, missingServices, observe, quiet, registeredAnything } from './observe.js'
+import { planRows, pluginRows, presetRows } from './rows.js'
 import { loadSkillFiles } from './skill-files.js'
 import { given, interpolate } from './values.js'
 
@@ -108,6 +108,35 @@ function confirmSomethingRuns() {
   throw new Error(reasons.join('; '))
 }
 
+/**
+ * @param {Row[]} rows
+ * @param {(row: Row, error: unknown) => void} onFailure
+ */
+async function startRows(rows, onFailure) {
+  for (const row of rows) {
+    try {
+      row.disabled = Boolean(interpolate(row.disabled))
+      if (!row.disabled) await start(row)
+    } catch (error) {
+      onFailure(row, error)
+    }
+  }
+  await quiet()
+  provideAbsentServices(fibers)
+  await quiet()
+}
+
+const offersToolsOrHooks = () =>
+  [...effectLabels()].some(label => /^(tools\.(register|guard)\(|ctx\.on\("tools\/(?!change))/.test(label))
+
+async function startPreset() {
+  const rows = presetRows()
+  if (!rows.length) return
+  note(`Its own rows in the agent preset ${rows[0].preset} are loaded, since it has no tool without them.`)
+  pluginRows.push(...rows)
+  await startRows(rows, (row, error) => note(`A part of it failed to start: ${failure(row, error).message}`))
+}
+
 /** In dsh the folder is always there, so plugins write into it without making it. */
 function makeDshHome() {
   try {
@@ -143,22 +172,18 @@ export async function load({ packages, config, rows, settings, workspace, secret
   extendPipeline()
   observe()
   startOnDemand()
-  interceptImports(pinnedPackages, anticipate)
+  interceptImports(pinnedPackages, source => {
+    anticipate(source)
+    anticipateSteps(source)
+  })
   watchDenials()
 
-  for (const row of pluginRows) {
-    try {
-      row.disabled = Boolean(interpolate(row.disabled))
-      if (!row.disabled) await start(row)
-    } catch (error) {
-      throw failure(row, error)
-    }
-  }
-  await quiet()
-  provideAbsentServices(fibers)
-  await quiet()
+  await startRows(pluginRows, (row, error) => {
+    throw failure(row, error)
+  })
   for (const plugin of started) await confirmActive(plugin)
   confirmSomethingRuns()
+  if (!offersToolsOrHooks()) await startPreset()
   await startAgent(workspace)
 }
 

@@ -4,8 +4,9 @@ import path from 'node:path'
 import { fileOf, packageName, readText } from '../modules/imports.js'
 import { SCOPE, isShared, shared } from '../modules/shared.js'
 import { isRecord } from '../mending/schemas.js'
-import { note } from '../notes.js'
+import { messageOf, note } from '../notes.js'
 import { BUILTIN_ROWS, PROFILE_ROWS, SERVICE_ROWS } from '../services/catalogue.js'
+import { presetRowsOf } from './presets.js'
 
 /**
  * @typedef {object} Row
@@ -17,11 +18,28 @@ import { BUILTIN_ROWS, PROFILE_ROWS, SERVICE_ROWS } from '../services/catalogue.
  * @property {boolean} [group]
  * @property {import('../modules/imports.js').Package} [bundle] the pinned package that brought it
  * @property {boolean} [entry] it stands for the main export of a package with no patch file
+ * @property {string} [preset] the agent preset that it comes from
  * @property {string} [code] a dynamic plugin's body
  */
 
 /** @type {Row[]} the rows that load now, in order; SERVICE_ROWS load when they are needed */
 export const pluginRows = []
+
+/** @type {any} the policy entry's `source` */
+let sourcePackage
+/** @type {Row[] | undefined} */
+let ofPreset
+
+/** The rows of the source's agent preset that its patch file does not load already. Read only when asked for. */
+export function presetRows() {
+  try {
+    ofPreset ??= sourcePackage.root ? presetRowsOf(sourcePackage, readPatch) : []
+  } catch (error) {
+    note(`Its agent preset cannot be read: ${messageOf(error)}`)
+    ofPreset = []
+  }
+  return ofPreset.filter(row => !pluginRows.some(({ name }) => name === row.name))
+}
 
 /** @param {unknown} id */
 const findRow = id => pluginRows.find(row => row.id === id) ?? SERVICE_ROWS.find(row => row.id === id)
@@ -121,6 +139,7 @@ export function planRows(packages, config, overrides) {
   const changes = []
   /** @type {Row | undefined} */
   let first
+  sourcePackage = packages[0]
   for (const source of packages) {
     if (source !== packages[0] && isLibrary(source, packages[0])) continue
     const patches = 'root' in source ? patchesOf(source) : []
@@ -141,7 +160,7 @@ export function planRows(packages, config, overrides) {
   else if (isRecord(config) && Object.keys(/** @type {object} */ (config)).length)
     throw new Error('`config` is set, but the package adds no row to take it')
   for (const [id, override] of Object.entries(overrides)) {
-    const row = findRow(id)
+    const row = findRow(id) ?? presetRows().find(candidate => candidate.id === id)
     if (!row)
       throw new Error(
         `\`rows\` names "${id}", but the rows are: ${[...pluginRows, ...SERVICE_ROWS].map(known => known.id).join(', ')}`,

@@ -10,9 +10,10 @@ import { agent, asAgent } from '../agent.js'
 import { root, systemPrompt } from '../framework.js'
 import { textOf } from '../mending/content.js'
 import { frameworkSections } from '../mending/prompts.js'
-import { endTurn, position, startTurn } from '../turns.js'
+import { endStep, endTurn, position, startStep, startTurn } from '../turns.js'
 
 const ON_SURFACE = { surfaceOp: 'append' }
+const IN_A_STEP = new Set(['assistant/message', 'tool/call', 'tool/result'])
 
 /** @type {Promise<unknown>} batches are told in the order in which they came */
 let backlog = Promise.resolve()
@@ -32,7 +33,7 @@ const TELL = {
       source: { provider: 'host', model: 'host' },
     })
     agent.session.append('assistant/message', { ...position, message }, ON_SURFACE)
-    position.step++
+    endStep()
   },
   'tool/call': ({ callId, name, arguments: args }) =>
     agent.session.append('tool/call', {
@@ -67,6 +68,7 @@ const TELL = {
 export async function publish({ events }) {
   const told = backlog.then(async () => {
     for (const event of events) {
+      if (IN_A_STEP.has(event.type)) startStep()
       if (Object.hasOwn(TELL, event.type)) await asAgent(() => TELL[event.type](event))
     }
   })

@@ -6,6 +6,8 @@ import { isRecord } from '../mending/schemas.js'
 import { readDocument, storeInDocument } from './home-document.js'
 
 const FILE = 'settings.yaml'
+/** The namespaces whose schema cannot say which values are secret. */
+const opaque = new Set()
 
 /**
  * @param {any} under
@@ -18,6 +20,23 @@ function merge(under, over) {
     ...under,
     ...Object.fromEntries(Object.entries(over).map(([key, value]) => [key, merge(under[key], value)])),
   }
+}
+
+/**
+ * dsh calls a settings schema, as schemastery allows. Any other standard schema is given that shape.
+ * @param {any} schema
+ */
+function callable(schema) {
+  if (typeof schema === 'function' || !schema?.['~standard']) return schema
+  const parse = (/** @type {unknown} */ section) => {
+    const { value, issues } = schema['~standard'].validate(section ?? {})
+    if (issues)
+      throw new Error(
+        issues.map((/** @type {any} */ issue) => `${issue.path?.join('.')}: ${issue.message}`).join('; '),
+      )
+    return value
+  }
+  return Object.assign(parse, { toJSON: () => ({}), opaque: true })
 }
 
 export default class HomeSettings extends Settings {
@@ -55,6 +74,8 @@ export default class HomeSettings extends Settings {
    * @returns {any}
    */
   register(namespace, schema, options) {
+    schema = callable(schema)
+    if (schema?.opaque) opaque.add(namespace)
     const forced = interpolate(given.settings[namespace])
     const withForced = new Proxy(schema, { apply: (_, __, [value]) => schema(merge(value, forced)) })
     return super.register(namespace, forced ? withForced : schema, options)
@@ -70,6 +91,8 @@ export default class HomeSettings extends Settings {
 
   /** Each namespace's values, less those that its schema marks as secret. */
   summary() {
-    return Object.fromEntries(this.describe({ redactSecrets: true }).map(({ ns, value }) => [ns, value]))
+    return Object.fromEntries(
+      this.describe({ redactSecrets: true }).map(({ ns, value }) => [ns, opaque.has(ns) ? {} : value]),
+    )
   }
 }

@@ -3,12 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 from functools import partial
 from statistics import median
 
 import uvloop
 
-from bench.contenders import need_programs
+from bench.contenders import PROGRAMS, need_programs
 from bench.figures import Comparison, expect, in_turns, milliseconds
 from dshgate.gateway.runtime.deployment import read_deployment
 from dshgate.gateway.runtime.plan import Plan
@@ -82,3 +83,18 @@ def jail(stage):
         times = in_turns({name: partial(_turn, action) for name, action in actions.items()}, 9)
         for peer, wanted in (("bubblewrap", 1), ("bubblewrap, no filter", None)):
             yield Comparison(f"Jail alone, {label}", times["ours"], peer, times[peer], wanted)
+    yield _floor(stage)
+
+
+def _floor(stage):
+    true = shutil.which("true")
+    argv = [sys.executable, "-S", PROGRAMS / "forks.py", true]
+    with subprocess.Popen(argv, 0, None, subprocess.PIPE, subprocess.PIPE, env=stage.environment()) as server:
+
+        def fork():
+            server.stdin.write(b"\n")
+            expect(server.stdout.read(16), b"0\n")
+
+        actions = {"forks": fork, "direct": partial(subprocess.run, [true], check=True)}
+        times = in_turns({name: partial(_turn, action) for name, action in actions.items()}, 9)
+    return Comparison("Its floor: Python's two forks", times["forks"], "`true` alone", times["direct"])

@@ -36,6 +36,7 @@ install-check: $(VENV)/.product
 $(VENV)/.product: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
+	@$(BIN)/python -m compileall -q -x node_modules dshgate
 	touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.witness $(VENV)/.bench: $(VENV)/.%: $(VENV)/.product

@@ -11,6 +11,7 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
+    sys.stdout.flush()  # the two may go to one pipe
     print(visible(text, keep="\n\t"), file=sys.stderr)
 
 

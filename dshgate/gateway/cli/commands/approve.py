@@ -54,7 +54,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _confirmed() -> bool:
-    sys.stdout.flush()
     console.warn("Approve? [y/N]")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 

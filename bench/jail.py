@@ -14,6 +14,7 @@ from bench.figures import Comparison, expect, in_turns, milliseconds
 from dshgate.gateway.runtime.deployment import read_deployment
 from dshgate.gateway.runtime.plan import Plan
 from dshgate.sandbox_node.jail.client import Jail
+from dshgate.sandbox_node.jail.kernel import memfd_create
 from dshgate.sandbox_node.jail.seccomp import compile_filter
 
 _BIND_OPTIONS = {"write": "--bind", "home": "--bind", "device": "--dev-bind"}
@@ -57,7 +58,7 @@ async def _run(spec):
 
 def _run_filtered(argv, program):
     """bubblewrap, loading the jail's own seccomp filter."""
-    with open(os.memfd_create("filter"), "w+b", buffering=0) as file:
+    with open(memfd_create("filter"), "w+b", buffering=0) as file:
         file.write(program)
         file.seek(0)
         fd = file.fileno()

@@ -1,11 +1,11 @@
 """The two TLS contexts of an interception: one that verifies the real server, one that stands in for it."""
 
-import os
 import ssl
 from functools import cached_property, lru_cache
 
 from dshgate.gateway.egress.authority import Authority
 from dshgate.policy.hosts import Host
+from dshgate.sandbox_node.jail.kernel import memfd_create
 
 MAX_CERTIFICATES = 64  # kept for each sandbox
 
@@ -27,7 +27,7 @@ class Contexts:
     def _standing_in_for(self, host: Host) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # ssl loads only from a path
+        with open(memfd_create("certificate"), "wb", buffering=0) as file:  # ssl loads only from a path
             file.write(self._authority.issue(host))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

@@ -16,6 +16,7 @@ CHUNK = 64 * 1024  # bytes read at once
 MAX_UNSENT = 512 * 1024  # bytes that may wait in a socket
 LARGE_PIPES, PIPE_SIZE = 16, 1024 * 1024  # while all of these are in use, further pipes hold 64 KiB
 HALF_CLOSED_PATIENCE = 120.0  # seconds of silence, after one side has finished, until the other is cut
+TCP_NOTSENT_LOWAT = 25
 RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 Work = Coroutine[Any, Any, None]
@@ -57,7 +58,7 @@ class Wire:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT)
+        sock.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a peer that vanishes keeps its place
         self.sock, self.moved, self.dialled = sock, 0, ""
         self._fd = sock.fileno()

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from dshgate.sandbox_node.jail import cures, process
+from dshgate.sandbox_node.jail import cures, kernel, process
 from dshgate.sandbox_node.jail.spec import Spec
 
 _MOST_DESCRIPTORS = 253  # SCM_MAX_FD
@@ -52,7 +52,7 @@ class Jail:
                 their_control,
                 their_channel,
                 open(their_output, "wb", buffering=0),
-                open(os.memfd_create("spec"), "w+b") as file,
+                open(kernel.memfd_create("spec"), "w+b") as file,
             ):
                 file.write(marshal.dumps(dict(spec)))
                 file.seek(0)
@@ -71,7 +71,7 @@ class Jail:
     def kill(self) -> None:
         with self._closing, suppress(ProcessLookupError):
             if self._pidfd >= 0:
-                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                kernel.pidfd_send_signal(self._pidfd, signal.SIGKILL)
 
     def scratch_bytes(self) -> int:
         """What the private /tmp holds."""

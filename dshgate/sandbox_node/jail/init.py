@@ -58,7 +58,7 @@ def build(spec: Spec, trees: dict[int, int], as_root: bool) -> list[int]:
     with Layer("capabilities"):
         _drop_privileges()
     mounts.confirm_access(spec["mounts"])
-    return [os.pidfd_open(1), kernel.open_without_links("/tmp"), *sockets]
+    return [kernel.pidfd_open(1), kernel.open_without_links("/tmp"), *sockets]
 
 
 def _drop_privileges() -> None:

@@ -1,4 +1,7 @@
-"""The system calls that Python lacks, each wrapped once, under the kernel's name."""
+"""The system calls that Python lacks, each wrapped once, under the kernel's name.
+
+Portable builds of Python, such as conda's, are compiled against old headers and lack more of them.
+"""
 
 import ctypes
 import errno
@@ -12,11 +15,13 @@ _syscall.restype = ctypes.c_long
 
 # Calls added since Linux 5.1 have one number everywhere.
 _SHARED_NUMBERS = {
+    "pidfd_send_signal": 424,
     "open_tree": 428,
     "move_mount": 429,
     "fsopen": 430,
     "fsconfig": 431,
     "fsmount": 432,
+    "pidfd_open": 434,
     "openat2": 437,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
@@ -44,6 +49,7 @@ _OPEN_TREE_CLONE = 1
 _MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_T_EMPTY_PATH = 0x4, 0x40
 _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE = 1, 6
 _MOUNT_ATTR_IDMAP = 0x100000
+_MFD_CLOEXEC = 1
 _MS_PRIVATE = 1 << 18
 _MNT_DETACH = 2
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -92,6 +98,22 @@ def load_filter(program: bytes) -> None:
 
 def signalfd(signal: int) -> int:
     return call("signalfd4", -1, struct.pack("Q", 1 << signal - 1), 8, os.O_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return call("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, signal: int) -> None:
+    call("pidfd_send_signal", pidfd, signal, None, 0)
+
+
+def memfd_create(name: str) -> int:
+    """Through libc, since the gateway needs it before it can say that a machine is not supported."""
+    fd: int = _libc.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise _failure("memfd_create")
+    return fd
 
 
 def open_without_links(path: str, folder: int = _AT_FDCWD) -> int:

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from functools import cache
 
+from dshgate.sandbox_node.jail import kernel
+
 # Where AppArmor reserves user namespaces for named programs, a root-owned copy of the interpreter goes here.
 PROFILED_INTERPRETER = f"/usr/local/libexec/dshgate/python{sys.version_info.major}.{sys.version_info.minor}"
 _BOOT = "import sys; sys.path += sys.argv[1:]; from dshgate.sandbox_node.jail.launcher import main; main()"
@@ -33,7 +35,7 @@ def _environment() -> dict[str, str]:
 
 @cache
 def _errors() -> int:
-    return os.memfd_create("launcher-errors")
+    return kernel.memfd_create("launcher-errors")
 
 
 def last_words() -> str:

@@ -8,7 +8,7 @@ fallocate). Conditions list the permitted values, never the forbidden ones.
 import errno
 import os
 
-from dshgate.sandbox_node.jail.kernel import NAMESPACES
+from dshgate.sandbox_node.jail.kernel import NAMESPACES, memfd_create
 
 Condition = tuple[int, int, int]  # argument, mask, value
 Rule = tuple[str, int, tuple[Condition, ...]]  # call, errno or ALLOW, conditions that must all hold
@@ -167,7 +167,7 @@ def compile_filter(may_spawn: bool, machine: str) -> bytes:
     for name, error, conditions in rules(may_spawn):
         arguments = [pyseccomp.Arg(index, pyseccomp.MASKED_EQ, *bits) for index, *bits in conditions]
         compiler.add_rule(pyseccomp.ERRNO(error) if error else pyseccomp.ALLOW, name, *arguments)
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(memfd_create("filter"), "w+b") as file:
         compiler.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -8,6 +8,7 @@ import struct
 import threading
 from dataclasses import dataclass
 
+from dshgate.sandbox_node.jail.kernel import memfd_create
 from tests.hologram.kernel.wire import Refusal, Violation, go_json, strict_json
 
 STAGE_AT, STAGE_SIZE, RING_SIZE, ARENA_AT = 64, 262_144, 327_700, 589_912
@@ -37,7 +38,7 @@ GENERATION, HANDLES = 7, 4096
 class Region:
     def __init__(self, version, arena_size):
         self.size = ARENA_AT + arena_size
-        first = os.memfd_create("hologram-region")
+        first = memfd_create("hologram-region")
         self.fd = fcntl.fcntl(first, fcntl.F_DUPFD_CLOEXEC, 10)  # clear of the numbers that a plugin gets
         os.close(first)
         os.ftruncate(self.fd, self.size)

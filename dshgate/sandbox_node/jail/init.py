@@ -39,9 +39,9 @@ def close_all_but(*kept: int) -> None:
     first = 0
     for fd in sorted(kept):
         if fd > first:
-            os.closerange(first, fd)
+            kernel.close_range(first, fd - 1)
         first = fd + 1
-    os.closerange(first, 0x7FFFFFFF)
+    kernel.close_range(first, 0xFFFFFFFF)
 
 
 def build(spec: Spec, trees: dict[int, int], as_root: bool) -> list[int]:

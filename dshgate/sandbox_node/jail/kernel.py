@@ -22,6 +22,7 @@ _SHARED_NUMBERS = {
     "fsconfig": 431,
     "fsmount": 432,
     "pidfd_open": 434,
+    "close_range": 436,
     "openat2": 437,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
@@ -98,6 +99,10 @@ def load_filter(program: bytes) -> None:
 
 def signalfd(signal: int) -> int:
     return call("signalfd4", -1, struct.pack("Q", 1 << signal - 1), 8, os.O_CLOEXEC)
+
+
+def close_range(first: int, last: int) -> None:
+    call("close_range", first, last, 0)
 
 
 def pidfd_open(pid: int) -> int:

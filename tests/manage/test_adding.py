@@ -150,7 +150,7 @@ def test_a_failed_add_leaves_policy_lock_and_store_as_they_were(empty, snapshot)
         ([good], 2, "dshgate update good"),
         ([broken, "--name", "../up"], 2, "a plugin's name"),
         ([broken, "--config", "[1"], 2, "--config"),
-        ([broken, "--with", "npm:thing@1.0.0"], 2, "--with takes no hash"),
+        ([broken, "--with", "npm:thing@1.0.0"], 3, "those are off"),
         ([broken, "--grant", "source: ./other"], 2, "with the keys files"),
         ([broken, "--grant", "exec: [git"], 2, "--grant"),
         ([broken, "--grant", "limits: {memory: much}"], 2, "limits.memory"),

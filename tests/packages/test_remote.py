@@ -3,10 +3,12 @@ import gzip
 import hashlib
 import json
 import os
+import shlex
 import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 from dshgate.gateway.errors import Refused
 from dshgate.gateway.packages import limits
@@ -326,6 +328,25 @@ def test_add_prints_the_hash_then_installs_and_the_tool_runs(site, web):
     Store(site.state).collect(set())
     site.run("pin", status=0)
     assert site.call("which")["text"] == "d@1.4.0"
+
+
+def test_each_printed_command_leads_on_until_a_remote_library_is_beside_the_plugin(site, web):
+    code = PLUGIN.format(inject="['tools']", body="tool('which', () => require('d').id)")
+    peer = {"peerDependencies": {"d": "*"}, "peerDependenciesMeta": {"d": {"optional": True}}}
+    web.publish("p", files={"index.js": code}, type="module", **peer)
+    sha256 = web.publish("d", "1.4.0")
+    site.write_policy({}, remote={"enabled": True, "registry": web.url})
+    words = ["add", "p", "--with", "d", "--name", "mine"]
+    for _ in ("p", "d"):
+        words = shlex.split(site.run(*words, status=3).stderr.splitlines()[-1])[1:]
+    assert "was given" in site.run(*(word.replace(sha256, "0" * 64) for word in words), status=3).stderr
+    site.run(*words, status=0)
+    entry = yaml.safe_load(site.policy.read_text())["plugins"]["mine"]
+    assert entry["with"] == [{"source": "npm:d@1.4.0", "sha256": sha256}]
+    assert site.call("which")["text"] == "d@1.4.0"
+    newer = web.publish("p", "2.0.0", files={"index.js": code}, type="module", **peer)
+    asked = site.run("update", "mine", "p@latest", "--dry-run", status=3)
+    assert f"dshgate update mine npm:p@2.0.0 --sha256 {newer} --dry-run" in asked.stderr
 
 
 def crowd(kind):

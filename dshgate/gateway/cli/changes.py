@@ -47,15 +47,17 @@ def package(source: str, sha256: str | None) -> Package:
 
 
 @contextmanager
-def hash_advice(
-    args: argparse.Namespace, command: Sequence[str], options: Sequence[str] = ()
-) -> Iterator[None]:
+def hash_advice(args: argparse.Namespace, command: Sequence[str]) -> Iterator[None]:
     """Turns a remote source's missing hash into the command to repeat."""
     try:
         yield
     except HashNeeded as needed:
-        words = ["dshgate", *command, needed.source, "--sha256", needed.sha256, *options]
-        words += ["--policy", args.policy] if args.policy else []
+        words = ["dshgate", *command, *(["--policy", args.policy] if args.policy else [])]
+        at = words.index(needed.given)
+        if words[at - 1] == "--with":
+            words[at] = f"{needed.source}={needed.sha256}"
+        else:
+            words[at : at + 1] = needed.source, "--sha256", needed.sha256
         raise Refused(f"{needed}\nIf that is the code you mean, run:\n  {shlex.join(words)}") from None
 
 

@@ -17,7 +17,10 @@ from dshgate.gateway.trust.lock import Pin, PinnedPackage
 from dshgate.policy.document import BadYaml, inline, read_document
 from dshgate.policy.models import Grants, Package
 
-_CONFIG_CURE = """Give its config with --config '{"key": "value"}'."""
+_CURES = {  # by a word of the failure
+    "`with`": "Give such a package with --with, as in --with npm:NAME.",
+    "config": """Give its config with --config '{"key": "value"}'.""",
+}
 _GRANTS_CURE = (
     "If it needs a grant just to load, give that with --grant, as in --grant 'env: {MODE: local}'. If it "
     "needs the network or a secret's value, write its entry by hand and run `dshgate pin --with-grants`."
@@ -32,7 +35,7 @@ class Newcomer:
     name: str | None = None
     prefix: str | None = None
     config: dict[str, Any] | None = None
-    beside: list[str] = field(default_factory=list)
+    beside: list[Package] = field(default_factory=list)
     grants: list[str] = field(default_factory=list)  # each a piece of YAML
 
 
@@ -51,7 +54,7 @@ def _entry(newcomer: Newcomer, stored: PinnedPackage) -> dict[str, Any]:
     entry = {
         "source": newcomer.package.source,
         "sha256": newcomer.package.sha256,
-        "with": newcomer.beside or None,
+        "with": [each.model_dump() if each.sha256 else each.source for each in newcomer.beside] or None,
         "config": config,
         "rows": stored.origin.get("rows"),
         "prefix": newcomer.prefix,
@@ -70,8 +73,8 @@ def _grants(text: str) -> dict[str, Any]:
     return keys
 
 
-async def _load(change: Change, name: str, stored: PinnedPackage) -> Pin:
-    packages = await pinning.fetch_all(change, rules_of(change.deployment, name), [stored])
+async def _load(change: Change, name: str, stored: list[PinnedPackage]) -> Pin:
+    packages = await pinning.fetch_all(change, rules_of(change.deployment, name), stored)
     try:
         return await pinning.describe(change, name, packages, None)
     except NotAPlugin:
@@ -82,7 +85,7 @@ async def _load(change: Change, name: str, stored: PinnedPackage) -> Pin:
             f"{error.cause}\nTo grant what it was denied, repeat this with: {option}"
         ) from None
     except LaunchFailed as error:
-        cure = _CONFIG_CURE if "config" in str(error).lower() else _GRANTS_CURE
+        cure = next((cure for word, cure in _CURES.items() if word in str(error).lower()), _GRANTS_CURE)
         raise LaunchFailed(f"{error}\n{cure}") from None
 
 
@@ -93,6 +96,7 @@ async def add_plugin(change: Change, newcomer: Newcomer) -> str:
     change.progress(f"storing {newcomer.package.source}")
     stored = await pinning.fetch(change, newcomer.package)
     _refuse_taken(change, name := newcomer.name or default_name(stored))
+    beside = [await pinning.fetch(change, each) for each in newcomer.beside if is_remote(each.source)]
     change.pins.pop(name, None)
     with change.editing() as text:
         text.put(("plugins", name), _entry(newcomer, stored))
@@ -100,11 +104,11 @@ async def add_plugin(change: Change, newcomer: Newcomer) -> str:
             text.extend(("plugins", name), _grants(grants))
     if rules_of(change.deployment, name).secrets and not is_remote(stored.source):
         stored = await pinning.fetch(change, newcomer.package)  # without the files that they name
-    pin = await _load(change, name, stored)
-    if missing := [need for need in pin.needs if need not in (*newcomer.beside, stored.source)]:
+    pin = await _load(change, name, [stored, *beside])
+    if missing := [need for need in pin.needs if all(need != each.source for each in pin.packages)]:
         with change.editing() as text:
             text.extend(("plugins", name), {"with": missing})
-        pin = await _load(change, name, stored)
+        pin = await _load(change, name, [stored, *beside])
     if allowed := ruled_names(pin):
         with change.editing() as text:
             text.put(("plugins", name, "tools"), dict.fromkeys(allowed, "allow"))

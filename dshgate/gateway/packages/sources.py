@@ -23,10 +23,11 @@ __all__ = ["HashNeeded", "acquire", "default_name", "is_remote", "normalise"]
 
 
 class HashNeeded(Refused):
-    """`source` is the exact version or commit that has this hash."""
+    """`source` is the exact version or commit, of the one `given`, that has this hash."""
 
-    def __init__(self, source: str, sha256: str) -> None:
+    def __init__(self, given: str, source: str, sha256: str) -> None:
         super().__init__(f"a remote source needs its sha256, and nothing was run; {source} has {sha256}")
+        self.given = given
         self.source = source
         self.sha256 = sha256
 
@@ -70,7 +71,7 @@ def acquire(
             package = fetched.package
             _check_source(package, source, sha256, fetched.exact.sha256)
             if not sha256:
-                raise HashNeeded(fetched.exact.source, fetched.exact.sha256)
+                raise HashNeeded(source, fetched.exact.source, fetched.exact.sha256)
         else:
             package, origin = _open_local(source, base, Disk(str(store.state.root), private), scratch, sha256)
         stored = _store(source, package, fetcher.supply if fetcher else None, store, pinned)

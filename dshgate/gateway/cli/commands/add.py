@@ -12,6 +12,7 @@ examples:
 """
 
 import argparse
+import re
 from pathlib import Path
 
 from dshgate.gateway.cli import changes, console
@@ -21,7 +22,7 @@ from dshgate.gateway.errors import BadUsage
 from dshgate.gateway.manage.adding import Newcomer, add_plugin
 from dshgate.gateway.manage.change import Change
 from dshgate.gateway.manage.naming import permitted_tools
-from dshgate.gateway.packages.sources import is_remote, normalise
+from dshgate.gateway.packages.sources import normalise
 from dshgate.policy import values
 from dshgate.policy.models import Package
 
@@ -38,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with",
         dest="beside",
-        metavar="SOURCE",
+        metavar="SOURCE[=HASH]",
         action="append",
         default=[],
         help="a package to load beside it",
@@ -61,9 +62,8 @@ def _newcomer(args: argparse.Namespace, base: Path) -> Newcomer:
         prefix = None if args.prefix is None else values.prefix(args.prefix)
     except ValueError as error:
         raise BadUsage(str(error)) from None
-    beside = [package([word]).source for word in args.beside]
-    for source in filter(is_remote, beside):
-        raise BadUsage(f"--with takes no hash, so write {source} under `with` as {{source, sha256}}, and pin")
+    parts = (re.split(r"=(?=[0-9a-fA-F]{64}$)", word) for word in args.beside)
+    beside = [package([source], *sha256) for source, *sha256 in parts]
     return Newcomer(package(args.source, args.sha256), name, prefix, config, beside, args.grant)
 
 
@@ -84,9 +84,13 @@ def _report(change: Change, name: str, newcomer: Newcomer) -> None:
 def run(args: argparse.Namespace) -> int:
     path = policy_path(args)
     newcomer = _newcomer(args, path.parent)
-    given = [("--name", args.name), ("--config", args.config), ("--prefix", args.prefix)]
-    given += [("--with", source) for source in args.beside] + [("--grant", text) for text in args.grant]
+    given = [(f"--{option}", getattr(args, option)) for option in ("sha256", "name", "config", "prefix")]
+    given += [("--with", "=".join(filter(None, [each.source, each.sha256]))) for each in newcomer.beside]
+    given += [("--grant", text) for text in args.grant]
     options = [word for pair in given if pair[1] for word in pair]
-    with changes.change_of(path) as change, changes.hash_advice(args, ["add"], options):
+    with (
+        changes.change_of(path) as change,
+        changes.hash_advice(args, ["add", newcomer.package.source, *options]),
+    ):
         _report(change, changes.work(change, add_plugin(change, newcomer)), newcomer)
     return 0

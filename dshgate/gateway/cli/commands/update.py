@@ -43,7 +43,8 @@ def _new_pin(change: Change, args: argparse.Namespace) -> Pin:
         package = changes.package(normalise([args.source], Path.cwd(), change.path.parent), args.sha256)
     elif args.sha256:
         package = changes.package(rules_of(change.deployment, args.name).source, args.sha256)
-    with changes.hash_advice(args, ["update", args.name], ["--dry-run"] if args.dry_run else []):
+    command = ["update", args.name, package.source if package else "", *["--dry-run"] * args.dry_run]
+    with changes.hash_advice(args, command):
         return changes.work(change, updating.next_pin(change, args.name, package, args.with_grants))
 
 

@@ -265,3 +265,13 @@ def test_a_settings_schema_may_be_zod(car):
     manifest = car.load_body(body, inject=["tools", "settings"], settings={"mine": {"size": 7}})
     assert json.loads(car.text("read")) == {"size": 7, "key": "k"}
     assert manifest["settings"] == {"mine": {}}
+
+
+def test_a_field_whose_await_was_forgotten_is_not_shown_as_empty(car):
+    car.load_module(TOOL % "{ name: 'find', execute: () => ({ ok: true, hits: Promise.resolve([1]) }) }")
+    assert json.loads(car.text("find")) == {"ok": True, "hits": [1]}
+
+
+def test_a_section_may_take_the_name_of_one_of_dshs(car):
+    car.load_body("ctx.systemPrompt.section({ name: 'harness:identity', text: 'Mine.' })", ["systemPrompt"])
+    assert car.request("prompt")["sections"] == ["Mine."]

@@ -8,6 +8,7 @@ import { messageOf } from './notes.js'
  * @property {unknown} id
  * @property {AbortController} controller
  * @property {Set<string>} [explained] the denials already reported for it
+ * @property {string} [advice] what to tell the caller beside its result
  * @property {Promise<unknown>} [lastQuestion] the approval last asked for in it
  */
 /** @typedef {(params: any, signal: AbortSignal) => unknown} Handler */

@@ -3,6 +3,7 @@ import { errorMonitor } from 'node:events'
 import { getCallSites } from 'node:util'
 import { runtimeFolder } from 'dshgate:boot'
 import { beforeBuiltin, prepareBuiltin } from '../modules/shared.js'
+import { noticeCertificate } from './certificates.js'
 import { explain } from './explain.js'
 import { intercept, watchFiles } from './files.js'
 import { watchPrograms } from './programs.js'
@@ -49,6 +50,7 @@ function watchConnections() {
     'connect',
     (target, /** @type {any} */ socket, args) => {
       socket.once(errorMonitor, explainConnection)
+      if (socket.encrypted) socket.once(errorMonitor, noticeCertificate.bind(null, args[0]?.host))
       return Reflect.apply(target, socket, args)
     },
   )

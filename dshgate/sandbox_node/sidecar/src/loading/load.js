@@ -4,6 +4,7 @@ import { retireAgent, startAgent } from '../agent.js'
 import { RpcError } from '../channel.js'
 import { watchDenials } from '../denials/watch.js'
 import { FiberState, pluginContext, root, tools } from '../framework.js'
+import { reasonOf } from '../mending/errors.js'
 import { mendPrompts } from '../mending/prompts.js'
 import { pluginOf, requiredServices } from '../mending/plugins.js'
 import { mendReleases } from '../mending/releases.js'
@@ -46,7 +47,7 @@ function failure(row, error) {
   if (error instanceof RpcError) return error
   if (row.code !== undefined) return new Error(String(error?.stack ?? error))
   console.error(error)
-  return new Error(`row "${row.id}": ${messageOf(error)}`)
+  return new Error(`row "${row.id}": ${reasonOf(error)}`)
 }
 
 /**

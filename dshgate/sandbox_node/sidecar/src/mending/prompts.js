@@ -10,8 +10,10 @@ export function mendPrompts() {
   for (const kind of /** @type {const} */ (['section', 'context'])) {
     const register = systemPrompt[kind]
     systemPrompt[kind] = function (/** @type {any} */ given) {
-      const name = given.name ?? given.id
+      let name = given.name ?? given.id
       if (!isPlugins(/** @type {any} */ (this).ctx)) frameworkSections.add(name)
+      // An agent preset's rows replace dsh's sections by taking their names.
+      else if (frameworkSections.has(name)) name = `plugin:${name}`
       return register.call(this, {
         ...given,
         name,

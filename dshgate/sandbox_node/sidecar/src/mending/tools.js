@@ -3,7 +3,8 @@ import { snapshotJsonValue } from '@deepseek-ai/dsh-session'
 import { defineTool as defineStrictly } from '@deepseek-ai/dsh-tools'
 import { messageOf } from '../notes.js'
 import { blocksOf } from './content.js'
-import { parameterSchema } from './schemas.js'
+import { withCauses } from './errors.js'
+import { isRecord, parameterSchema } from './schemas.js'
 
 /**
  * dsh refuses a value with an undefined field or a Date, which JSON has one way to write.
@@ -12,6 +13,19 @@ import { parameterSchema } from './schemas.js'
 function asJson(value) {
   if (typeof value === 'string') return value
   return snapshotJsonValue(value) === undefined ? JSON.parse(JSON.stringify(value) ?? 'null') : value
+}
+
+/** @param {unknown} value */
+const hasPromises = value =>
+  isRecord(value) && Object.values(Object(value)).some(field => field instanceof Promise)
+
+/**
+ * JSON writes a field whose `await` was forgotten as `{}`, which would pass for an empty answer.
+ * @param {object} value
+ */
+async function awaitFields(value) {
+  const fields = await Promise.all(Object.values(value))
+  return Object.fromEntries(Object.keys(value).map((key, index) => [key, fields[index]]))
 }
 
 /**
@@ -53,7 +67,14 @@ function mend(definition) {
       schema: {},
       render: (/** @type {any[]} */ ...args) => asJson(blocksOf(render.apply(output, args))),
     },
-    execute: async (/** @type {any[]} */ ...args) => asJson(await body.apply(definition, args)),
+    async execute(/** @type {any[]} */ ...args) {
+      try {
+        const value = await body.apply(definition, args)
+        return asJson(hasPromises(value) ? await awaitFields(value) : value)
+      } catch (error) {
+        throw withCauses(error)
+      }
+    },
   }
 }
 

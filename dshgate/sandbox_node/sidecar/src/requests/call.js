@@ -1,6 +1,7 @@
 // A call of one of the plugin's own tools, through dsh's pipeline.
 import { CallId } from '@deepseek-ai/dsh-llm'
 import { agent } from '../agent.js'
+import { currentRequest } from '../channel.js'
 import { root, tools } from '../framework.js'
 import { given } from '../loading/values.js'
 import { blocksOf, textsOf } from '../mending/content.js'
@@ -61,5 +62,7 @@ export async function call({ name, arguments: args }, signal) {
   const content = blocks.some(block => block.type === 'image')
     ? await Promise.all(blocks.map(withImageData))
     : blocks
+  const advice = currentRequest()?.advice
+  if (advice) content.push({ type: 'text', text: advice })
   return { isError: result.isError, content, contexts: textsOf(result.additionalContexts) }
 }

@@ -1,6 +1,6 @@
 // Slash commands, which the gateway offers on its command line and as MCP prompts.
 import { agent } from '../agent.js'
-import { messageOf } from '../notes.js'
+import { reasonOf } from '../mending/errors.js'
 import { service } from '../services/demand.js'
 import { lateRegistration } from './call.js'
 
@@ -17,6 +17,6 @@ export async function runCommand({ name, input }, signal) {
     if (!ran) return { isError: true, text: `the plugin has no command named ${name}` }
     return { isError: ran.result.kind === 'error', text: ran.result.text ?? '' }
   } catch (error) {
-    return { isError: true, text: messageOf(error) }
+    return { isError: true, text: reasonOf(error) }
   }
 }

@@ -138,7 +138,8 @@ async def test_an_order_that_arrives_without_its_sockets_is_not_obeyed(room):
     )
     with theirs, socket.socket() as passed:
         socket.send_fds(theirs, [b"{}"], [passed.fileno()])
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[0] * room, limits[1]))
+        # Not 0, under which the servers' threads could not poll.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[0] if room else 3, limits[1]))
         try:
             assert await heard.get() == ([None] if room else "lost")
         finally:

@@ -1,12 +1,12 @@
 """The test kernel catches what it claims to: each breach is made by a small plugin of the test's own."""
 
 import json
-import sys
 import zipfile
 
 import pytest
 
 from tests.hologram.kernel import Kernel, Refusal, Violation
+from tests.support.jail import PYTHON
 from tests.support.site import eventually
 
 PLUGIN = """#!{python} -I
@@ -34,9 +34,7 @@ def package(folder, act="pass", method="plugin.start", version="v1.0", files=Non
     manifest = {"name": "rogue", "version": "1", "entry": "plugin.bin", "capabilities": ["core"]}
     with zipfile.ZipFile(folder / "rogue.hmap", "w") as archive:
         archive.writestr("plugin.json", json.dumps(manifest))
-        archive.writestr(
-            "plugin.bin", PLUGIN.format(python=sys.executable, act=act, method=method, version=version)
-        )
+        archive.writestr("plugin.bin", PLUGIN.format(python=PYTHON, act=act, method=method, version=version))
         for name, text in (files or {}).items():
             archive.writestr(name, text)
     return folder / "rogue.hmap"

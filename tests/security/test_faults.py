@@ -131,7 +131,7 @@ async def test_a_gateway_without_room_for_a_jails_descriptors_says_so(site, monk
     receive, limits = Jail._receive, resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def without_room(jail):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
         try:
             receive(jail)
         finally:

@@ -63,7 +63,8 @@ async def test_a_child_has_the_same_files_and_limits(site):
 async def test_a_program_brings_its_helpers_and_its_interpreter(site):
     script = site.root / "elsewhere/bin/report"
     script.parent.mkdir(parents=True)
-    script.write_text(f"#!{sys.executable}\nimport sqlite3, ssl, yaml\nprint(yaml.safe_load('[1]'))\n")
+    (venv := site.root / "venv").symlink_to(sys.prefix)  # a #! line cannot hold the checkout's spaces
+    script.write_text(f"#!{venv}/bin/python3\nimport sqlite3, ssl, yaml\nprint(yaml.safe_load('[1]'))\n")
     script.chmod(0o755)
     assert (await js_once(site, run(script), exec=[script])).text == "[1]\n"
     files = {"write": "./workspace"}

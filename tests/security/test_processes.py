@@ -72,6 +72,17 @@ async def test_a_program_brings_its_helpers_and_its_interpreter(site):
     assert (site.workspace / ".git/hooks").is_dir()  # from git's templates
 
 
+@pytest.mark.parametrize("is_conda", [True, False])
+async def test_only_a_conda_environment_brings_its_whole_library_folder(site, is_conda):
+    prefix = site.root / "environment"
+    for folder in ("bin", "lib", "conda-meta" if is_conda else "other"):
+        (prefix / folder).mkdir(parents=True)
+    (prefix / "lib/libloaded.so").write_text("loaded")
+    reader = shutil.copy(shutil.which("cat"), prefix / "bin/reader")
+    result = await js_once(site, run(reader, prefix / "lib/libloaded.so"), exec=[reader])
+    assert result.text == ("loaded" if is_conda else "1")
+
+
 async def test_a_missing_interpreter_is_named(site):
     script = site.root / "tool"
     script.write_text("#!/usr/bin/env no-such-interpreter\n")

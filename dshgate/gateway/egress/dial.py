@@ -48,9 +48,8 @@ class Dialler:
                 self._answers.clear()
             deadline = time.monotonic() + CONNECT_PATIENCE
             lookup = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, name, deadline)
-            lookup.add_done_callback(
-                lambda done: done.cancelled() or done.exception()
-            )  # its dial may be gone
+            # Its dial may be gone by the time that it fails.
+            lookup.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._answers[name] = time.monotonic() + ANSWER_LIFE, lookup
         return await asyncio.shield(lookup)
 

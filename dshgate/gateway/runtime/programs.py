@@ -126,6 +126,8 @@ def _add_helpers(needs: Needs, found: str, real: str) -> None:
         if os.path.isdir(folder := f"{prefix}/{name}") and not (personal and name == "share"):
             for entry in filter(own.fullmatch, os.listdir(folder)):
                 needs.add(kind, f"{folder}/{entry}")
+    if os.path.isdir(f"{prefix}/conda-meta"):  # what its modules load is not in the system's folders
+        needs.add("library", f"{prefix}/lib")
     environment = os.path.dirname(os.path.dirname(found))
     if os.path.exists(f"{environment}/pyvenv.cfg"):
         needs.add("library", f"{environment}/pyvenv.cfg")

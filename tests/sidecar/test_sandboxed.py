@@ -205,3 +205,13 @@ def test_a_bundle_that_only_configures_dshs_mcp_client_gets_the_servers_tools(si
     source = site.package("wrapper", {"package.json": json.dumps(manifest), "p.yml": json.dumps(patch)})
     site.deploy({"wrapper": {"source": source, "tools": {"*": "allow"}, "exec": ["node"]}})
     assert site.call("mcp__demo__ping")["text"] == "pong"
+
+
+def test_a_granted_program_has_the_wheels_that_its_distribution_keeps_apart(site, tmp_path):
+    prefix = tmp_path / "prefix"
+    for name in ("bin", "share/snake-wheels", "share/other-wheels"):
+        (prefix / name).mkdir(parents=True)
+    shutil.copy("/usr/bin/true", prefix / "bin/snake3.11")
+    body = f"tool('look', () => ['snake', 'other'].map(name => fs.existsSync(`{prefix}/share/${{name}}-wheels`)))"
+    site.deploy({"looker": site.plugin("looker", body, exec=[str(prefix / "bin/snake3.11")])})
+    assert site.call("look")["text"] == "[true,false]"

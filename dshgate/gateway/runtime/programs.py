@@ -117,9 +117,9 @@ def _interpreters_of(program: str) -> list[str]:
 
 
 def _add_helpers(needs: Needs, found: str, real: str) -> None:
-    """By the layout that packages share: lib/git-core, lib/python3.11, share/perl5 and so on."""
+    """By the layout that packages share: lib/git-core, lib/python3.11, share/python-wheels and so on."""
     prefix = os.path.dirname(os.path.dirname(real))
-    own = re.compile(re.escape(os.path.basename(real).rstrip("0123456789.")) + r"(-core|[0-9.]*)")
+    own = re.compile(re.escape(os.path.basename(real).rstrip("0123456789.")) + r"(-core|-wheels|[0-9.]*)")
     personal = prefix.endswith("/.local") or prefix == os.path.realpath(os.path.expanduser("~"))
     for name, kind in _HELPER_FOLDERS.items():
         # In a home, share/ holds the user's own data for the program, its tokens included.

@@ -275,3 +275,93 @@ def test_a_field_whose_await_was_forgotten_is_not_shown_as_empty(car):
 def test_a_section_may_take_the_name_of_one_of_dshs(car):
     car.load_body("ctx.systemPrompt.section({ name: 'harness:identity', text: 'Mine.' })", ["systemPrompt"])
     assert car.request("prompt")["sections"] == ["Mine."]
+
+
+def test_a_groups_gate_can_ask_the_loader_about_its_rows(start_sidecar):
+    patch = """
+- insert:
+  - id: all
+    name: cordis:group
+    group: true
+    disabled: !!js "[...loader.entries()].some(entry => entry.evaluate(entry.options.disabled?.__jsExpr))"
+    config:
+    - {id: one, name: fixture, disabled: false}
+    - {id: two, name: fixture/other.js, disabled: !!js "%s"}
+"""
+    for off, expected in (("false", ["hi"]), ("true", [])):
+        car = start_sidecar()
+        files = {
+            "index.js": TOOL % "{ name: 'hi', execute: () => 'there' }",
+            "other.js": "export const apply = () => {}",
+            "cordis.patch.yml": patch % off,
+        }
+        manifest = car.load(car.package(files, **PATCHED), settleMs=0)
+        assert [tool["name"] for tool in manifest["tools"]] == expected
+
+
+ADAPTING = "import { PiAiAdapter } from '@deepseek-ai/dsh-llm-pi-ai'\n" + TOOL % (
+    "{ name: 'adapt', execute: () => typeof new PiAiAdapter({}).stream }"
+)
+
+
+def test_dshs_model_adapter_runs_on_the_plugins_own_library(car):
+    library = "node_modules/@earendil-works/pi-ai"
+    names = (
+        "createModels createProvider getSupportedThinkingLevels isContextOverflow builtinProviders"
+        " getBuiltinModels getBuiltinProviders anthropicMessagesApi openAICompletionsApi openAIResponsesApi"
+    )
+    exports = {key: {"import": "./index.js"} for key in (".", "./*")}
+    files = {
+        "index.js": ADAPTING,
+        f"{library}/package.json": json.dumps({"type": "module", "exports": exports}),
+        f"{library}/index.js": "\n".join(f"export const {name} = () => []" for name in names.split()),
+    }
+    assert car.load(car.package(files))["notes"] == []
+    assert car.text("adapt") == "function"
+
+
+def test_without_that_library_the_adapter_fails_only_where_it_is_used(car):
+    car.load_module(ADAPTING)
+    assert "the package can go in `with`" in car.failure("adapt")
+
+
+def test_a_plugin_knows_its_row(car):
+    body = """await ctx.plugin(inner => void tool('row', () =>
+          [ctx.fiber.entry.options.id, ctx.loader.locate(inner.fiber)]))"""
+    car.load_body(body, ["tools", "loader"])
+    assert json.loads(car.text("row")) == ["fixture", "fixture"]
+
+
+PREPARING = """
+    const heard = []
+    ctx.on('system-prompt/assemble', (...args) => (heard.push('assemble'), args.at(-1)()))
+    ctx.on('agent/pre-step', ({ turn }, next) => (heard.push(turn), next()))
+    tool('heard', () => heard)"""
+
+
+def test_a_tool_runs_after_its_turns_prompt_even_if_the_host_asks_for_none(car):
+    car.load_body(PREPARING)
+    assert [json.loads(car.text("heard")) for _ in range(2)] == [["assemble", 1]] * 2
+    car.request("events", events=[{"type": "turn/end"}, {"type": "turn/start"}])
+    assert json.loads(car.text("heard")) == ["assemble", 1, "assemble", 2]
+
+
+def test_a_host_that_asks_for_prompts_gets_no_extra_one(car):
+    car.load_body(PREPARING)
+    car.request("prompt")
+    assert json.loads(car.text("heard")) == ["assemble", 1]
+
+
+@pytest.mark.parametrize("listener", ["{ throw new Error('no') }", "new Promise(() => {})"])
+def test_a_prompt_that_fails_or_hangs_does_not_stop_the_call(car, listener):
+    car.load_body(f"ctx.on('agent/pre-step', () => {listener}); tool('hi', () => 'there')")
+    assert car.text("hi") == "there"
+
+
+def test_the_loader_imports_pinned_code_for_a_plugin_that_only_looks_for_it(car):
+    car.package({"node_modules/part/index.js": "module.exports = 'the part'"})
+    car.load_body("""
+        const loader = ctx.get('loader')
+        tool('import', async ({ name }) => loader.unwrapExports(await loader.import(name)))""")
+    assert car.request("call", name="import", arguments={"name": "part"})["content"][0]["text"] == "the part"
+    assert car.request("call", name="import", arguments={"name": "unpinned"})["isError"]

@@ -153,7 +153,7 @@ def test_the_heap_cap_follows_the_limit_and_keeps_the_compile_cache(tmp_path, me
 
 def test_the_runtime_has_licences_and_no_native_code():
     files = list(Path(sidecar.RUNTIME).iterdir())
-    assert {file.suffix for file in files} == {".cjs", ".cache", ".json", ".txt"}
+    assert {file.suffix for file in files} == {".cjs", ".cache", ".json", ".mjs", ".txt"}
     licences = Path(sidecar.RUNTIME, "LICENSES.txt").read_text()
     assert "Permission is hereby granted" in licences
     bundled = set(re.findall(r"^(\S+) \d[\w.-]* \(", licences, re.M))

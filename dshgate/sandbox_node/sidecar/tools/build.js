@@ -3,6 +3,7 @@ import fs from 'node:fs'
 import path from 'node:path'
 import esbuild from 'esbuild'
 import { chunkName } from '../src/modules/chunk-name.js'
+import { LENT } from '../src/modules/lent.js'
 import { BUILTIN_ROWS } from '../src/services/catalogue.js'
 import { writeCaches } from './caches.js'
 import { writeLicences } from './licences.js'
@@ -34,7 +35,7 @@ const manifestOf = folder => JSON.parse(fs.readFileSync(path.join(folder, 'packa
 const outdir = process.argv[2]
 const { dependencies } = manifestOf('.')
 const shared = Object.keys(dependencies)
-  .filter(name => name.startsWith(SCOPE))
+  .filter(name => name.startsWith(SCOPE) && !LENT.has(name))
   .flatMap(specifiersOf)
   .concat(LIBRARIES)
 
@@ -108,9 +109,31 @@ async function bundle(entryPoints, inlined, define) {
   return Object.keys(metafile.inputs)
 }
 
+/** @param {string} name */
+async function lend(name) {
+  const { metafile } = await esbuild.build({
+    entryPoints: [`node_modules/${name}/lib/index.js`],
+    outfile: path.join(outdir, `${chunkName(name)}.mjs`),
+    format: 'esm',
+    minifyWhitespace: true,
+    lineLimit: 160,
+    metafile: true,
+  })
+  return { name, inputs: Object.keys(metafile.inputs), exports: Object.values(metafile.outputs)[0].exports }
+}
+
+const lent = await Promise.all([...LENT.keys()].map(lend))
 const chunks = shared.filter(name => !CORE.includes(name))
 const release = dependencies[`${SCOPE}dsh-tools`]
-const constants = { SHARED_MODULES: JSON.stringify(shared), DSH_VERSION: JSON.stringify(release) }
+const constants = {
+  SHARED_MODULES: JSON.stringify(shared),
+  LENT_EXPORTS: JSON.stringify(
+    Object.fromEntries(
+      lent.map(({ name, exports }) => [name, Object.fromEntries(exports.map(key => [key, true]))]),
+    ),
+  ),
+  DSH_VERSION: JSON.stringify(release),
+}
 const inputs = await Promise.all([
   bundle({ main: './src/main.js', worker: './src/worker.js' }, CORE, constants),
   bundle(Object.fromEntries(chunks.map(name => [chunkName(name), name])), []),
@@ -129,5 +152,5 @@ for (const [name, version] of [...Object.entries(packages.shared), [`${SCOPE}dsh
   if (name.startsWith(SCOPE))
     fs.writeFileSync(path.join(outdir, chunkName(`${name}/package.json`)), JSON.stringify({ name, version }))
 }
-writeLicences(inputs.flat(), path.join(outdir, 'LICENSES.txt'))
+writeLicences([...inputs.flat(), ...lent.flatMap(one => one.inputs)], path.join(outdir, 'LICENSES.txt'))
 await writeCaches(outdir, chunks)

@@ -21,7 +21,7 @@ import { evaluateDynamic } from './dynamic.js'
 import { effectLabels, fibers, missingServices, observe, quiet, registeredAnything } from './observe.js'
 import { planRows, pluginRows, presetRows } from './rows.js'
 import { loadSkillFiles } from './skill-files.js'
-import { given, interpolate } from './values.js'
+import { entryOf, given, interpolate } from './values.js'
 
 /** @typedef {import('./rows.js').Row} Row */
 /** @typedef {{row: Row, fiber: import('@deepseek-ai/cordis').Fiber, bare: boolean}} Started */
@@ -85,6 +85,7 @@ async function start(row) {
   for (const name of [...Object.keys(plugin.inject), ...plugin.optional]) demand(name)
   await quiet(other => !fibers.has(other)) // so that `ctx.get` finds the slow services, and rows start in order
   const fiber = pluginContext.plugin(plugin, interpolate(row.config) ?? {}).ctx.fiber
+  Object.assign(fiber, { entry: entryOf(row) })
   started.push({ row, fiber, bare: plugin.bare && Boolean(row.entry) && !row.bundle?.manifest.dsh })
 }
 
@@ -116,7 +117,7 @@ function confirmSomethingRuns() {
 async function startRows(rows, onFailure) {
   for (const row of rows) {
     try {
-      row.disabled = Boolean(interpolate(row.disabled))
+      row.disabled = [...(row.gates ?? []), row.disabled].some(gate => interpolate(gate))
       if (!row.disabled) await start(row)
     } catch (error) {
       onFailure(row, error)

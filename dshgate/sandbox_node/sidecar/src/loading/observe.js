@@ -13,7 +13,11 @@ export function observe() {
   root.on('internal/plugin', fiber => {
     const change = fiber.uid === null ? 'delete' : 'add'
     allFibers[change](fiber)
-    if (isPlugins(fiber.ctx)) fibers[change](fiber)
+    if (!isPlugins(fiber.ctx)) return
+    fibers[change](fiber)
+    // As under dsh's loader, a nested plugin belongs to its parent's row.
+    const { entry } = /** @type {any} */ (fiber.parent.fiber)
+    if (entry) Object.assign(fiber, { entry })
   })
   root.on('internal/listener', function (/** @type {any} */ event, /** @type {any} */ listener) {
     return /** @type {any} */ (lifecycleListener(this, event, listener))

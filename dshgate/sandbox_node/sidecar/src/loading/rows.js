@@ -16,6 +16,7 @@ import { presetRowsOf } from './presets.js'
  * @property {any} [disabled]
  * @property {any} [inject]
  * @property {boolean} [group]
+ * @property {unknown[]} [gates] the `disabled` of each group that it is in
  * @property {import('../modules/imports.js').Package} [bundle] the pinned package that brought it
  * @property {boolean} [entry] it stands for the main export of a package with no patch file
  * @property {string} [preset] the agent preset that it comes from
@@ -71,7 +72,8 @@ const patchesOf = ({ root, manifest }) =>
  */
 function insert(row, bundle) {
   if (row.group && Array.isArray(row.config)) {
-    for (const member of row.config) insert({ disabled: row.disabled, ...member }, bundle)
+    const gates = [...(row.gates ?? []), row.disabled]
+    for (const member of row.config) insert({ ...member, gates }, bundle)
     return
   }
   if (typeof row.name !== 'string') throw new Error(`the patch row "${row.id}" has no \`name\``)
@@ -166,7 +168,7 @@ export function planRows(packages, config, overrides) {
         `\`rows\` names "${id}", but the rows are: ${[...pluginRows, ...SERVICE_ROWS].map(known => known.id).join(', ')}`,
       )
     row.config = overlay(row.config, override.config)
-    row.disabled = override.disabled ?? row.disabled
+    if (typeof override.disabled === 'boolean') Object.assign(row, { disabled: override.disabled, gates: [] })
   }
 }
 

@@ -2,6 +2,7 @@
 import { root } from '../framework.js'
 import { isRecord } from '../mending/schemas.js'
 import { shared } from '../modules/shared.js'
+import { pluginRows } from './rows.js'
 
 /** What the gateway said in `load`. */
 export const given = {
@@ -16,11 +17,28 @@ export const given = {
 /** @param {string[]} parts */
 export const dshHomePath = (...parts) => shared('@deepseek-ai/dsh-home-paths').dshHomePath(...parts)
 
-/** @param {string} expression */
+/**
+ * A row as dsh's loader shows it.
+ * @param {import('./rows.js').Row} row
+ */
+export const entryOf = ({ id, name, config, disabled }) => ({
+  id,
+  disabled,
+  options: { id, name, config, disabled },
+  evaluate,
+})
+
+export const loaderEntries = () => pluginRows.map(entryOf).values()
+
+/**
+ * @param {string} expression
+ * @returns {unknown}
+ */
 const evaluate = expression =>
-  new Function('ctx', 'dshHomePath', 'expression', 'with (ctx) return eval(expression)')(
+  new Function('ctx', 'dshHomePath', 'loader', 'expression', 'with (ctx) return eval(expression)')(
     root,
     dshHomePath,
+    { entries: loaderEntries },
     expression,
   )
 

@@ -7,6 +7,7 @@ import { importModule, runtimeFolder } from 'dshgate:boot'
 import { exports as resolveExports } from 'resolve.exports'
 import { absentExports, standIn } from '../mending/exports.js'
 import { chunkName } from './chunk-name.js'
+import { LENT } from './lent.js'
 import { SCOPE, isShared, prepareBuiltin, shared } from './shared.js'
 
 /** @typedef {{name: string, root: string, manifest: any}} Package */
@@ -24,6 +25,8 @@ const requireFile = createRequire(`${runtimeFolder}/`)
 const pinned = new Map()
 /** @type {Map<string, string>} the text of the module whose imports Node is resolving, by URL */
 const sources = new Map()
+/** @type {Map<string, string>} by a lent module's URL, that of the package whose library it runs on */
+const borrowers = new Map()
 
 /** @param {string} specifier */
 export const packageName = specifier => specifier.split('/', specifier.startsWith('@') ? 2 : 1).join('/')
@@ -60,6 +63,20 @@ function toShared(specifier, parentURL) {
   }
 }
 
+/**
+ * @param {string} specifier
+ * @param {string} source the text of the module that imports it
+ * @returns {string | undefined} the URL of dshgate's copy, if that has what is imported and its library is here
+ */
+function lend(specifier, source) {
+  const library = LENT.get(specifier)
+  const borrower = library && [...pinned.values()].find(({ root }) => canImport(root, library))
+  if (!borrower || absentExports(source, specifier, LENT_EXPORTS[specifier]).length) return undefined
+  const url = pathToFileURL(`${runtimeFolder}/${chunkName(specifier)}.mjs`).href
+  borrowers.set(url, pathToFileURL(`${borrower.root}/package.json`).href)
+  return url
+}
+
 /** @type {import('node:module').ResolveHookSync} */
 function resolve(specifier, context, next) {
   prepareBuiltin(specifier)
@@ -75,7 +92,8 @@ function resolve(specifier, context, next) {
   }
   if (specifier === 'cordis') return toShared(SCOPE + specifier, context.parentURL)
   try {
-    return next(specifier, context)
+    const parentURL = borrowers.get(context.parentURL ?? '')
+    return next(specifier, parentURL ? { ...context, parentURL } : context)
   } catch (error) {
     if (!NOT_FOUND.has(/** @type {any} */ (error).code)) throw error
     if (owner)
@@ -85,8 +103,10 @@ function resolve(specifier, context, next) {
       }
     if (isShared(specifier)) return toShared(specifier, context.parentURL)
     if (FORMER_NAMES.has(specifier)) return toShared(SCOPE + specifier, context.parentURL)
-    // dsh's installation holds far more packages, and a plugin may need this one for a single feature.
     const source = sources.get(context.parentURL ?? '') ?? ''
+    const lent = lend(specifier, source)
+    if (lent) return { url: lent, format: 'module', shortCircuit: true }
+    // dsh's installation holds far more packages, and a plugin may need this one for a single feature.
     if (name.startsWith(`${SCOPE}dsh-`) && absentExports(source, specifier, {}).length)
       return toShared(specifier, context.parentURL)
     const cure = name.startsWith(SCOPE)

@@ -6,6 +6,7 @@ import { root, tools } from '../framework.js'
 import { given } from '../loading/values.js'
 import { blocksOf, textsOf } from '../mending/content.js'
 import { service } from '../services/demand.js'
+import { prepareTurn } from './conversation.js'
 import { ownTool } from './foreign.js'
 
 /** A pinned tool was there within the wait at pinning; a busy machine may need longer. */
@@ -50,6 +51,7 @@ async function withImageData(block) {
  */
 export async function call({ name, arguments: args }, signal) {
   if (!ownTool(name)) await lateRegistration(() => ownTool(name), 'tools/change', signal)
+  await prepareTurn()
   const result = await tools.execute({
     callId: CallId(`call-${++calls}`),
     name,

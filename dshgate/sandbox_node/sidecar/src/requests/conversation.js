@@ -7,14 +7,19 @@ import {
   createUserMessage,
 } from '@deepseek-ai/dsh-llm'
 import { agent, asAgent } from '../agent.js'
-import { root, systemPrompt } from '../framework.js'
+import { isPlugins, root, systemPrompt } from '../framework.js'
 import { textOf } from '../mending/content.js'
 import { frameworkSections } from '../mending/prompts.js'
 import { endStep, endTurn, position, startStep, startTurn } from '../turns.js'
 
 const ON_SURFACE = { surfaceOp: 'append' }
 const IN_A_STEP = new Set(['assistant/message', 'tool/call', 'tool/result'])
+const PROMPT_EVENTS = ['agent/pre-step', 'system-prompt/assemble']
+const LONGEST_PREPARATION_MS = 2000
 
+let hostPrompts = false
+/** @type {{turn: string, done: Promise<unknown>} | undefined} */
+let prepared
 /** @type {Promise<unknown>} batches are told in the order in which they came */
 let backlog = Promise.resolve()
 
@@ -114,8 +119,37 @@ async function appendedMessages(text, signal) {
 }
 
 /**
+ * @param {string} text
+ * @param {AbortSignal} signal
+ */
+const enterStep = (text, signal) =>
+  asAgent(async () => ({ sections: await sections(signal), messages: await appendedMessages(text, signal) }))
+
+/**
  * @param {{text?: string}} request
  * @param {AbortSignal} signal
  */
-export const prompt = ({ text = '' }, signal) =>
-  asAgent(async () => ({ sections: await sections(signal), messages: await appendedMessages(text, signal) }))
+export function prompt({ text = '' }, signal) {
+  hostPrompts = true
+  return enterStep(text, signal)
+}
+
+/**
+ * In dsh a prompt is made before any tool runs, and plugins set up their state for the turn as it is.
+ * Under a host that asks for none, one is made for each turn and thrown away.
+ * @returns {Promise<unknown> | undefined}
+ */
+export function prepareTurn() {
+  const hooks = /** @type {any} */ (root.events)._hooks
+  const isHeard = PROMPT_EVENTS.some(event =>
+    hooks[event]?.some((/** @type {any} */ hook) => isPlugins(hook.ctx)),
+  )
+  if (hostPrompts || !isHeard) return undefined
+  const turn = `${agent.id} ${position.turn}`
+  if (prepared?.turn !== turn) {
+    const signal = AbortSignal.timeout(LONGEST_PREPARATION_MS)
+    const late = new Promise(resolve => signal.addEventListener('abort', resolve))
+    prepared = { turn, done: Promise.race([enterStep('', signal).catch(console.error), late]) }
+  }
+  return prepared.done
+}

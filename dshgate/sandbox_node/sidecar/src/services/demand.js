@@ -6,6 +6,7 @@ import { shared } from '../modules/shared.js'
 import { messageOf, note } from '../notes.js'
 import { absentService } from './absent.js'
 import { ABSENT_SERVICES, MIXINS, SERVICE_ROWS } from './catalogue.js'
+import { readOnlyLoader } from './loader.js'
 
 /** @typedef {import('./catalogue.js').ServiceRow} ServiceRow */
 
@@ -129,6 +130,8 @@ export function startOnDemand() {
   const get = root.reflect.get
   root.reflect.get = function (/** @type {string} */ name, /** @type {boolean | undefined} */ strict) {
     if (name === 'approval' || isPlugins(this.ctx)) demand(name)
-    return get.call(this, name, strict)
+    const found = get.call(this, name, strict)
+    // Lent rather than provided, which would start the nested injects that want all of it.
+    return name === 'loader' && isPlugins(this.ctx) ? (found ?? readOnlyLoader) : found
   }
 }

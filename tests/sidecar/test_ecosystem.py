@@ -365,3 +365,9 @@ def test_the_loader_imports_pinned_code_for_a_plugin_that_only_looks_for_it(car)
         tool('import', async ({ name }) => loader.unwrapExports(await loader.import(name)))""")
     assert car.request("call", name="import", arguments={"name": "part"})["content"][0]["text"] == "the part"
     assert car.request("call", name="import", arguments={"name": "unpinned"})["isError"]
+
+
+@pytest.mark.parametrize("beside", ["", "ctx.tools.guard(() => {})"])
+def test_the_first_warning_of_a_plugin_with_no_tool_is_shown(car, beside):
+    body = f"ctx.logger.warn('no server'); ctx.logger.warn('retrying'); {beside}"
+    assert "It logged: no server" in car.load_body(body, settleMs=0)["notes"]

@@ -27,15 +27,16 @@ export const isPlugins = ctx => ctx?.[OF_PLUGIN] === true
  */
 export const construct = (Provider, config = {}) => new Provider(root, resolveConfig(Provider, config))
 
-/** @type {{warning?: string, line?: string}} the latest in the log, where a plugin says why it stays idle */
-export const lastLogged = {}
+/** @type {{firstWarning?: string, warning?: string, line?: string}} where a plugin says why it stays idle */
+export const logged = {}
 
 /** @type {import('@deepseek-ai/cordis').Exporter} */
 const toLog = {
   levels: { default: 2 }, // all but debug
   export(message) {
     const text = Logger.format(toLog, message)
-    lastLogged[message.type === 'info' ? 'line' : 'warning'] = text
+    logged[message.type === 'info' ? 'line' : 'warning'] = text
+    logged.firstWarning ??= logged.warning
     console.error(`${message.type} ${message.name}: ${text}`)
   },
 }

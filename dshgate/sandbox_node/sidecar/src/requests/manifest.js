@@ -1,6 +1,6 @@
 // Describes what the loaded plugins offer, for the gateway to pin.
 import { agent } from '../agent.js'
-import { FiberState, lastLogged, tools } from '../framework.js'
+import { FiberState, logged, tools } from '../framework.js'
 import { pinnedPackages } from '../loading/load.js'
 import { effectLabels, fibers, missingServices, quiet } from '../loading/observe.js'
 import { pluginRows } from '../loading/rows.js'
@@ -101,8 +101,12 @@ function noteNoTools(labels) {
     ? `These rows are disabled: ${disabled.join(', ')}.`
     : 'If it should have tools, it may need `config`, or a backend to answer (`pin --with-grants`).'
   note(`It registers no tool, ${what}. ${cure}`)
-  const said = lastLogged.warning ?? lastLogged.line
-  if (said) note(`It logged: ${said.split('\n', 1)[0].slice(0, 400)}`)
+  noteLogged(logged.firstWarning, logged.warning ?? logged.line)
+}
+
+/** @param {(string | undefined)[]} entries */
+function noteLogged(...entries) {
+  for (const said of entries) if (said) note(`It logged: ${said.split('\n', 1)[0].slice(0, 400)}`)
 }
 
 /** @param {{name: string}[]} offered */
@@ -156,5 +160,7 @@ export async function describe() {
   await noteFibers()
   if (![manifest.tools, manifest.hooks, manifest.skills, manifest.needs].some(list => list.length))
     noteNoTools(labels)
+  // Beside its hooks or skills it may have tools from a server that did not start.
+  else if (!manifest.tools.length) noteLogged(logged.firstWarning)
   return { ...manifest, notes: [...notes] }
 }

@@ -15,6 +15,7 @@ PREFIX = "dsh_"  # the kernel keeps memory_*, doc_* and others for itself
 MAX_SECONDS = 600  # the longest that the kernel waits for a tool
 GRACE_SECONDS = 5  # lets the gateway's own deadline, with its better message, come first
 QUIET_SECONDS = 0.25  # without a request, before a reload is asked for
+_AT_ONCE = 50  # registrations; the heap never gives back what a larger burst takes
 _VALID_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # any other makes the provider reject every request
 
 
@@ -51,7 +52,11 @@ class Registry:
         wanted = {PREFIX + tool.name if tool.plugin else tool.name: Offer.of(tool) for tool in tools}
         known = self.tools
         self._outdated = [name for name in wanted if name in known and not known[name].serves(wanted[name])]
-        await asyncio.gather(*(self._register(name, wanted[name]) for name in wanted if name not in known))
+        new = [name for name in wanted if name not in known]
+        for start in range(0, len(new), _AT_ONCE):
+            await asyncio.gather(
+                *(self._register(name, wanted[name]) for name in new[start : start + _AT_ONCE])
+            )
         if self._outdated and (self._reload is None or self._reload.done()):
             self._reload = asyncio.create_task(self._reload_when_quiet())
 

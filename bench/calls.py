@@ -10,7 +10,6 @@ from statistics import median
 from bench.contenders import PROGRAMS, TEXTS
 from bench.figures import Comparison, expect, in_turns
 from bench.hosts import DSHGATE, HOSTS, HologramWithoutVault, Mcp
-from dshgate.sandbox_node.sidecar import NODE
 
 _IDLE_SECONDS = 0.1  # between a host's start and its first call
 WARM_CASES = {  # the text, how many calls are made at once, and how many times in each turn
@@ -75,20 +74,17 @@ def cli(stage):
         expect(output.decode(), f"{text}\n")
         return taken
 
-    def theirs(text):
+    def theirs(text, argv=srt):
         request = {"id": 1, "method": "tools/call", "params": {"name": "echo", "arguments": {"text": text}}}
-        taken, output = stage.timed(srt, f"{json.dumps(request)}\n".encode())
+        taken, output = stage.timed(argv, f"{json.dumps(request)}\n".encode())
         expect(json.loads(output)["result"]["content"][0]["text"], text)
         return taken
 
-    def floor():
-        return stage.timed([sys.executable, PROGRAMS / "floor.py", NODE, "-e", "0"])[0]
+    floor = partial(theirs, TEXTS["small"], [sys.executable, PROGRAMS / "floor.py", *stage.cordis])
 
     for size, text in TEXTS.items():
         turns = {"ours": partial(ours, text), "srt": partial(theirs, text)}
-        times = in_turns(turns | ({"floor": floor} if size == "small" else {}), 11)
+        times = in_turns(turns | ({"floor": floor} if size == "small" else {}), 21)
         yield Comparison(f"dshgate call, {size}", times["ours"], "srt CLI", times["srt"], 1.5)
         if "floor" in times:
-            yield Comparison(
-                "Its floor: the libraries and bare Node", times["floor"], "srt CLI", times["srt"]
-            )
+            yield Comparison("Its floor: the libraries, then Cordis", times["floor"], "srt CLI", times["srt"])

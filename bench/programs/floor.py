@@ -1,4 +1,4 @@
-"""The least that `dshgate call` could take: it loads the libraries, validates one value, and runs the arguments."""
+"""The least that `dshgate call` could take: load the libraries, validate one value, and then run the arguments."""
 
 import importlib
 import subprocess

@@ -13,10 +13,6 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def overlap(one: str, other: str) -> bool:
-    return within(one, other) or within(other, one)
-
-
 def lineage(path: str) -> Iterator[str]:
     """The path and its parents, nearest first, without the root."""
     while path not in ("", "/"):

@@ -179,8 +179,9 @@ async def test_the_dynamic_grants_are_the_ceiling_and_a_change_takes_effect_at_o
         assert denial.grant.startswith("dynamic:")
         (plugin,) = gateway.dynamic.plugins.values()
         site.write_policy({}, dynamic={"enabled": False})
-        await until(lambda: not plugin.running)
+        assert "no pinned plugin has a tool" in await model.error("cordis_inspect_self")
         assert not {"calc", "cordis_run"} & {tool.name for tool in gateway.tools()}
+        assert not plugin.running
 
 
 @pytest.mark.parametrize("granted", [True, False])

@@ -135,8 +135,14 @@ class Gateway:
         unpinned = [str(plugin.fault) for plugin in self.plugins.values() if plugin.fault and not plugin.pin]
         return Refused("\n".join([f"no pinned plugin has a {kind} named {shown}{hint}", *unpinned[:5]]))
 
+    @property
+    def _enabled_dynamic(self) -> "Dynamic | None":
+        """None from the moment that the policy turns it off, though it takes a while to close."""
+        return self.dynamic if self.deployment.policy.dynamic.enabled else None
+
     def _all_plugins(self) -> list[Plugin]:
-        return [*self.plugins.values(), *(self.dynamic.plugins.values() if self.dynamic else ())]
+        dynamic = self._enabled_dynamic
+        return [*self.plugins.values(), *(dynamic.plugins.values() if dynamic else ())]
 
     def _read_plugins(self) -> dict[str, Plugin]:
         policy, pins = self.deployment.policy, self.deployment.lock.plugins
@@ -157,7 +163,8 @@ class Gateway:
         ]
         if any(plugin.pin and plugin.pin.skills and "skills" in plugin.rules.host for plugin in plugins):
             own.append(skill_tool(lambda: self.deployment))
-        own += map(self.hooks.around, self.dynamic.own_tools()) if self.dynamic else []
+        if dynamic := self._enabled_dynamic:
+            own += map(self.hooks.around, dynamic.own_tools())
         self._own_tools = {each.tool.name: each for each in own}
         self.hooks.refresh()
         self.conversation.refresh()
